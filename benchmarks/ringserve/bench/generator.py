@@ -83,8 +83,10 @@ class _Run:
 
     def _sender(self, pool: Pool, channel: grpc.aio.Channel, target: Target) -> Send:
         if self._load.stream:
-            return StreamSender(channel, target.wire, pool.metadata)
-        return unary_sender(channel, target.wire.unary, self._load.deadline, pool.metadata)
+            return StreamSender(channel, target.wire, pool.headers())
+        timeout = self._load.deadline
+        headers = pool.headers(target.model, None, timeout)
+        return unary_sender(channel, target.wire.unary, timeout, headers)
 
     async def _caller(self) -> None:
         while (now := perf_counter()) < self._end:

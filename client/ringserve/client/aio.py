@@ -12,7 +12,14 @@ from ringserve.batch import Arrays, RingserveError
 from ringserve.batch.convert import as_rows
 from ringserve.client.merging import SMALL_BYTES, Merger
 from ringserve.client.methods import FILTER_HITS, IDENTIFY, Method, R, method_for
-from ringserve.client.pool import DEFAULT_ADDRESS, DEFAULT_RETRIES, Pool, deadline_in, time_left
+from ringserve.client.pool import (
+    DEFAULT_ADDRESS,
+    DEFAULT_RETRIES,
+    Headers,
+    Pool,
+    deadline_in,
+    time_left,
+)
 from ringserve.client.replies import FilterReply, IdentifyReply, ModelInfo, listed_models
 from ringserve.client.security import Tls
 from ringserve.client.streaming import Outbox
@@ -120,7 +127,9 @@ class AsyncClient:
 
     async def models(self, timeout: float | None = None) -> list[ModelInfo]:
         """See `Client.models`."""
-        return listed_models(await self._call("ListModels", b"", deadline_in(timeout)))
+        return listed_models(
+            await self._call("ListModels", b"", self._pool.headers(), deadline_in(timeout))
+        )
 
     async def close(self) -> None:
         for connection in self._pool.connections:
@@ -141,15 +150,18 @@ class AsyncClient:
         deadline: float | None,
     ) -> R:
         request = method.encode(model, version, given)
-        return method.decode(await self._call(method.name, request, deadline))
+        headers = self._pool.headers(model, version, deadline)
+        return method.decode(await self._call(method.name, request, headers, deadline))
 
-    async def _call(self, name: str, request: bytes, deadline: float | None) -> bytes:
+    async def _call(
+        self, name: str, request: bytes, headers: Headers | None, deadline: float | None
+    ) -> bytes:
         pool, attempt = self._pool, 0
         while True:
             connection = pool.pick()
             try:
                 reply: bytes = await connection.methods[name](
-                    request, timeout=time_left(deadline), metadata=pool.metadata
+                    request, timeout=time_left(deadline), metadata=headers
                 )
                 return reply
             except grpc.RpcError as failure:
@@ -171,7 +183,7 @@ class AsyncClient:
 
         connection = self._pool.pick()
         call = connection.methods[outbox.method.stream_name](
-            encoded(), metadata=self._pool.metadata
+            encoded(), metadata=self._pool.headers()
         )
         try:
             async for reply in call:

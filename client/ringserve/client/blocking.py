@@ -9,7 +9,14 @@ from numpy.typing import ArrayLike
 
 from ringserve.batch import Arrays, RingserveError
 from ringserve.client.methods import FILTER_HITS, IDENTIFY, Method, R, method_for
-from ringserve.client.pool import DEFAULT_ADDRESS, DEFAULT_RETRIES, Pool, deadline_in, time_left
+from ringserve.client.pool import (
+    DEFAULT_ADDRESS,
+    DEFAULT_RETRIES,
+    Headers,
+    Pool,
+    deadline_in,
+    time_left,
+)
 from ringserve.client.replies import FilterReply, IdentifyReply, ModelInfo, listed_models
 from ringserve.client.security import Tls
 from ringserve.client.streaming import Outbox
@@ -158,7 +165,9 @@ class Client:
 
     def models(self, timeout: float | None = None) -> list[ModelInfo]:
         """Every version of every model that a server has."""
-        return listed_models(self._call("ListModels", b"", timeout))
+        return listed_models(
+            self._call("ListModels", b"", self._pool.headers(), deadline_in(timeout))
+        )
 
     def close(self) -> None:
         for connection in self._pool.connections:
@@ -178,14 +187,18 @@ class Client:
         given: Mapping[str, Any],
         timeout: float | None,
     ) -> R:
-        return method.decode(self._call(method.name, method.encode(model, version, given), timeout))
+        deadline, request = deadline_in(timeout), method.encode(model, version, given)
+        headers = self._pool.headers(model, version, deadline)
+        return method.decode(self._call(method.name, request, headers, deadline))
 
-    def _call(self, name: str, request: bytes, timeout: float | None) -> bytes:
-        pool, deadline, attempt = self._pool, deadline_in(timeout), 0
+    def _call(
+        self, name: str, request: bytes, headers: Headers | None, deadline: float | None
+    ) -> bytes:
+        pool, attempt = self._pool, 0
         while True:
             connection = pool.pick()
             try:
-                reply: bytes = connection.methods[name](request, time_left(deadline), pool.metadata)
+                reply: bytes = connection.methods[name](request, time_left(deadline), headers)
                 return reply
             except grpc.RpcError as failure:
                 time.sleep(pool.pause_after(connection, failure, attempt, deadline))
@@ -200,7 +213,7 @@ class Client:
 
         connection = self._pool.pick()
         call = connection.methods[outbox.method.stream_name](
-            encoded(), metadata=self._pool.metadata
+            encoded(), metadata=self._pool.headers()
         )
         try:
             yield from map(outbox.decode, call)

@@ -8,16 +8,20 @@ import ipaddress
 import itertools
 import random
 from collections.abc import Sequence
+from functools import lru_cache
 from time import monotonic
 from types import ModuleType
 from typing import Any
+from urllib.parse import quote
 
 import grpc
 
 from ringserve.batch import RingserveError, UnavailableError, UsageError
 from ringserve.batch.errors import error_for
 from ringserve.client.security import Tls, checked_token
-from ringserve.v1.raw import RETRY_TRAILER, SERVICE
+from ringserve.v1.raw import MODEL_HEADER, RETRY_TRAILER, SERVICE
+
+Headers = tuple[tuple[str, str], ...]
 
 DEFAULT_ADDRESS = "localhost:8001"
 DEFAULT_RETRIES = 8
@@ -96,13 +100,21 @@ class Pool:
             raise UsageError(f"{url} is a URL; give the gRPC port as HOST:PORT")
         if token is not None and not tls and not all(map(_is_local, names)):
             raise UsageError("without TLS the token would cross the network in the clear; pass tls")
-        self.metadata = (
-            None if token is None else (("authorization", f"Bearer {checked_token(token)}"),)
+        self._token: Headers = (
+            () if token is None else (("authorization", f"Bearer {checked_token(token)}"),)
         )
         self.connections = [Connection(library, n, tls) for _ in range(connections) for n in names]
         self._retries = retries
         # A random start, or a farm of short jobs would all pick the first server.
         self._turns = itertools.count(random.randrange(len(self.connections)))
+
+    def headers(
+        self, model: str = "", version: int | None = None, deadline: float | None = None
+    ) -> Headers | None:
+        """Those of a call. Only one with a deadline can be refused, and so names its model."""
+        if deadline is None:
+            return self._token or None
+        return (*self._token, _model_header(model, version))
 
     def pick(self) -> Connection:
         """The next in turn, passing over those that have just failed."""
@@ -136,6 +148,12 @@ def deadline_in(timeout: float | None) -> float | None:
 
 def time_left(deadline: float | None) -> float | None:
     return None if deadline is None else deadline - monotonic()
+
+
+@lru_cache(maxsize=64)
+def _model_header(model: str, version: int | None) -> tuple[str, str]:
+    """A name that a header cannot carry matches no model, and the request's own then counts."""
+    return MODEL_HEADER, quote(model[:256], safe="") + (f"/{int(version)}" if version else "")
 
 
 def _may_pass(failure: Any) -> bool:

@@ -1,7 +1,7 @@
 """Batching for one model. It knows neither gRPC nor physics.
 
-There is no timer: a batch is whatever queued up while the model was busy, or arrived in the same
-turn of the event loop. Each model has its own lane and threads, so a flood on one cannot hold up
+A batch is whatever queued up while the model was busy, or came close behind another request. A lone
+request never waits. Each model has its own lane and threads, so a flood on one cannot hold up
 another. Call a lane only from the event loop. Every caller gets an answer or an error.
 """
 
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from ringserve.batch import Batch, DeadlineExceededError, RingserveError, concatenate, edges_within
 from ringserve.runtime import Pipeline
 from ringserve.server.execution import Execution, execute
+from ringserve.server.gathering import LONGEST_S, Arrivals, gather
 from ringserve.server.pace import Pace
 from ringserve.server.priority import give_way
 from ringserve.server.queue import Answer, Entry, Queue
@@ -29,9 +30,12 @@ _INLINE_BATCH_S = 2e-3
 # Less work than this waits for a running batch to end. A further thread would halve the batches,
 # and cost more in passing the GIL around than it gains.
 THREAD_S = 1e-3
-# A queue may use this share of a request's time. The rest is for the reply's way back, and for
-# the error of the estimate.
-_QUEUE_SHARE = 0.6
+# A queue may use this share of a request's time. The rest is for its own work, for the reply's way
+# back, and for the error of the estimate.
+_QUEUE_SHARE = 0.5
+_WAIT_ERROR = 1.25
+# With less time left than this, a request waits for no other.
+_HURRY_S = 2 * (LONGEST_S + _INLINE_BATCH_S)
 
 
 class Lane:
@@ -53,20 +57,21 @@ class Lane:
         self._awake = 0
         self._running = 0
         self._running_cost = 0.0
-        self._dispatch_due = False
+        self._dispatch_due = self._crowded = False
+        self._gathering: asyncio.Task[None] | None = None
 
-    async def submit(self, batch: Batch, deadline: float) -> Answer:
+    async def submit(self, batch: Batch, deadline: float, arrivals: Arrivals) -> Answer:
         """Answer ``batch`` by ``deadline``, on the `time.monotonic` clock, or refuse it at once."""
         costs = self._pipeline.cost(batch)
         cost, now = sum(costs.tolist()), monotonic()
-        self.refuse_if_late(cost, deadline - now)
+        self._refuse_if_late(cost, deadline - now)
         whole = cost <= self._pipeline.batch_cost or batch.events == 1
         parts = [(batch, cost)] if whole else _parts(batch, costs, self._pipeline.batch_cost)
         future = asyncio.get_running_loop().create_future
         entries = [Entry(part, its_cost, now, deadline, future()) for part, its_cost in parts]
         with self._lock:
             self.queue.push(entries)
-        self._dispatch_soon()
+        self._dispatch_soon(arrivals)
         try:
             if len(entries) == 1:
                 return await entries[0].answer
@@ -81,48 +86,69 @@ class Lane:
             del entries, entry
             raise
 
-    def refuse_if_late(self, cost: float, remaining_s: float) -> None:
-        """Raise DeadlineExceededError unless work of ``cost`` would be done in time."""
+    def screen(self, remaining_s: float) -> None:
+        """Raise DeadlineExceededError if the queue is too long, whatever the request holds."""
+        if remaining_s < math.inf and (wait_s := self._wait_s()) > _QUEUE_SHARE * remaining_s:
+            raise _too_late(f"wait {1e3 * wait_s:.1f} ms", remaining_s)
+
+    def _refuse_if_late(self, cost: float, remaining_s: float) -> None:
         if remaining_s == math.inf:
             return
-        ahead = self.queue.cost + self._running_cost
-        wait_s = self._pace.predict(ahead / self._threads) if ahead else 0.0
         parts = min(self._threads, max(1, cost // self._pipeline.batch_cost))
-        own_s = self._pace.predict(cost / parts)
-        if wait_s / _QUEUE_SHARE + own_s > remaining_s:
-            if not ahead:
+        wait_s, own_s = self._wait_s(), self._pace.predict(cost / parts)
+        if _WAIT_ERROR * wait_s + own_s > remaining_s:
+            if not wait_s:
                 self._pace.doubt()
-            raise DeadlineExceededError(
-                f"refused: this would wait {1e3 * wait_s:.1f} ms and take {1e3 * own_s:.1f} ms, "
-                f"with {1e3 * max(remaining_s, 0):.1f} ms left; "
-                "allow more time, or use another server"
+            raise _too_late(
+                f"wait {1e3 * wait_s:.1f} ms and take {1e3 * own_s:.1f} ms", remaining_s
             )
 
-    def _dispatch_soon(self) -> None:
+    def _wait_s(self) -> float:
+        ahead = self.queue.cost + self._running_cost
+        return self._pace.predict(ahead / self._threads) if ahead else 0.0
+
+    def _dispatch_soon(self, arrivals: Arrivals) -> None:
         if not self._dispatch_due:
             self._dispatch_due = True
-            asyncio.get_running_loop().call_soon(self._dispatch)
+            asyncio.get_running_loop().call_soon(self._dispatch, arrivals)
 
-    def _dispatch(self) -> None:
+    def _dispatch(self, arrivals: Arrivals) -> None:
+        if (self._crowded or arrivals.under_way) and self._can_wait():
+            self._gathering = asyncio.create_task(self._gather_and_start(arrivals))
+        else:
+            self._start(arrivals)
+
+    async def _gather_and_start(self, arrivals: Arrivals) -> None:
+        await gather(arrivals, self.queue, self._can_wait)
+        self._gathering = None
+        self._start(arrivals)
+
+    def _can_wait(self) -> bool:
+        with self._lock:
+            has_room = self._pace.predict(self.queue.cost) < _INLINE_BATCH_S
+            return has_room and self._suits_loop() and monotonic() + _HURRY_S < self.queue.earliest
+
+    def _start(self, arrivals: Arrivals) -> None:
         self._dispatch_due = False
         with self._lock:
-            entries = self._take_for_loop()
+            entries = self._take_for_loop() if self._suits_loop() else []
+            self._crowded = len(entries) > 1
             if not entries:
                 self._wake_threads()
                 return
         self._settle(execute(self._pipeline, entries))
         if self.queue.depth:
-            self._dispatch_soon()
+            self._dispatch_soon(arrivals)
+
+    def _suits_loop(self) -> bool:
+        if self._awake or not (depth := self.queue.depth):
+            return False
+        # Not the present pace: work is slower on a thread, and would never find its way back.
+        return self._pace.when_calm(self.queue.cost / depth) < self._inline_s
 
     def _take_for_loop(self) -> list[Entry]:
-        queue, pace = self.queue, self._pace
-        if self._awake or not queue.depth:
-            return []
-        # Not the present pace: work is slower on a thread, and would never find its way back.
-        if pace.when_calm(queue.cost / queue.depth) >= self._inline_s:
-            return []
-        budget = min(pace.cost_within(_INLINE_BATCH_S), self._pipeline.batch_cost)
-        return queue.take(budget, pace, monotonic(), at_least_one=False)
+        budget = min(self._pace.cost_within(_INLINE_BATCH_S), self._pipeline.batch_cost)
+        return self.queue.take(budget, self._pace, monotonic(), at_least_one=False)
 
     def _wake_threads(self) -> None:
         worth = int(self._pace.predict(self.queue.cost) / self._thread_s) or int(not self._awake)
@@ -168,6 +194,13 @@ class Lane:
                 if not entry.answer.done():
                     entry.answer.set_result(answer)
             self._pace.observe(cost, done.seconds)
+
+
+def _too_late(forecast: str, remaining_s: float) -> DeadlineExceededError:
+    return DeadlineExceededError(
+        f"refused: this would {forecast}, with {1e3 * max(remaining_s, 0):.1f} ms left; "
+        "allow more time, or use another server"
+    )
 
 
 def _parts(batch: Batch, costs: NDArray[np.float64], budget: float) -> list[tuple[Batch, float]]:

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic, time
 from typing import Any, Protocol, TypeAlias
 
@@ -10,19 +11,22 @@ import grpc
 
 from ringserve.batch import (
     Batch,
+    DeadlineExceededError,
     InternalError,
     Limits,
+    NotFoundError,
     ResourceExhaustedError,
     RingserveError,
     Signature,
 )
 from ringserve.server import logs
+from ringserve.server.gathering import Arrivals
 from ringserve.server.model import Model
 from ringserve.server.queue import Answer
 from ringserve.server.repository import Repository
 from ringserve.server.tally import Tally
-from ringserve.server.transports.parsing import LARGE_BYTES, parse
-from ringserve.v1.raw import RETRY_TRAILER
+from ringserve.server.transports.parsing import LARGE_BYTES, parse, version_number
+from ringserve.v1.raw import MODEL_HEADER, RETRY_TRAILER
 
 Context = grpc.aio.ServicerContext[Any, Any]
 Handler: TypeAlias = "grpc.RpcMethodHandler[bytes, bytes]"
@@ -55,21 +59,44 @@ class Calls:
         self.accepted = 0
         """Inference requests read so far, whatever became of them."""
         self._limits = limits
+        self._arrivals = Arrivals()
 
     def unary(self, codec: Codec) -> Handler:
         async def handle(_: object, context: Context) -> bytes:
+            deadline = deadline_of(context)
             try:
+                screened = self._screen(context, deadline) if deadline < math.inf else None
                 # grpc.aio never frees a read that is cancelled, nor the message in it.
-                data = await asyncio.shield(context.read())
-                return await self.answer(codec, data or b"", deadline_of(context))
+                data = await self._arrivals.of(asyncio.shield(context.read()))
+                return await self.answer(codec, data or b"", deadline, screened=screened)
             except RingserveError as error:
                 return refuse(context, error)
 
         # The same on the wire as a unary method, but it leaves the reading to us.
         return grpc.stream_unary_rpc_method_handler(handle)
 
+    def _screen(self, context: Context, deadline: float) -> Model | None:
+        """The model that a call's header names. Refusing the call unread halves the cost."""
+        headers: Any = context.invocation_metadata()
+        name, _, version = dict(headers).get(MODEL_HEADER, "").partition("/")
+        if name:
+            with suppress(NotFoundError):
+                model = self.repository.find(name, version_number(version))
+                try:
+                    model.lane.screen(deadline - monotonic())
+                except DeadlineExceededError as error:
+                    model.lane.tally.errors[error.code] += 1
+                    raise
+                return model
+        return None
+
     async def answer(
-        self, codec: Codec, data: bytes, deadline: float, on_stream: bool = False
+        self,
+        codec: Codec,
+        data: bytes,
+        deadline: float,
+        on_stream: bool = False,
+        screened: Model | None = None,
     ) -> bytes:
         """The encoded reply to ``data``. On a stream an error is a reply too; else it is raised."""
         began, tally, request = monotonic(), self.unrouted, None
@@ -81,15 +108,15 @@ class Calls:
             tally = model.lane.tally
             if timeout_us:
                 deadline = min(deadline, began + 1e-6 * timeout_us)
-            # Under overload most requests end here, before their rows are copied and checked.
-            model.lane.refuse_if_late(0.0, deadline - began)
+            if timeout_us or model is not screened:
+                model.lane.screen(deadline - began)
             if len(data) <= LARGE_BYTES:
                 batch = self._admit(codec, request, model)
-                answer = await model.lane.submit(batch, deadline)
+                answer = await model.lane.submit(batch, deadline, self._arrivals)
                 reply = codec.reply(request, model, answer)
             else:
                 batch = await asyncio.to_thread(self._admit, codec, request, model)
-                answer = await model.lane.submit(batch, deadline)
+                answer = await model.lane.submit(batch, deadline, self._arrivals)
                 reply = await asyncio.to_thread(codec.reply, request, model, answer)
         except asyncio.CancelledError:
             tally.errors["CANCELLED"] += 1

@@ -1,11 +1,11 @@
-"""Parse a caller's bytes without letting them grow out of proportion."""
+"""Parse what a caller sends, without letting it grow out of proportion."""
 
 from typing import TypeVar
 
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, Message
 
-from ringserve.batch import InvalidArgumentError
+from ringserve.batch import InvalidArgumentError, NotFoundError, quoted
 
 M = TypeVar("M", bound=Message)
 
@@ -26,6 +26,17 @@ def parse(kind: type[M], data: bytes) -> M:
         raise InvalidArgumentError(
             f"the message is not a valid {kind.DESCRIPTOR.name}; check the client's stubs"
         ) from None
+
+
+def version_number(text: str) -> int:
+    """A version in text as a number, with 0 for the newest."""
+    if not text:
+        return 0
+    if not (text.isascii() and text.isdigit() and len(text) < 19 and int(text)):
+        raise NotFoundError(
+            f"there is no version {quoted(text)}; send a number, or none for the newest"
+        )
+    return int(text)
 
 
 def _count_fields(data: memoryview, descriptor: Descriptor, allowed: int) -> int:

@@ -8,9 +8,10 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from ringserve.batch import NotFoundError, RingserveError, Signature, quoted
+from ringserve.batch import RingserveError, Signature, quoted
 from ringserve.server.model import Model
 from ringserve.server.queue import Answer
+from ringserve.server.transports.parsing import version_number
 from ringserve.server.transports.triton_tensors import check_outputs, read_inputs, value_of
 from ringserve.triton import inference_pb2 as pb
 from ringserve.triton.config import DATATYPES
@@ -19,17 +20,6 @@ _Reply = pb.ModelInferResponse
 _FINAL = _Reply(
     parameters={"triton_final_response": pb.InferParameter(bool_param=True)}
 ).SerializeToString()
-
-
-def version_number(text: str) -> int:
-    """Triton's version string as a number, with 0 for the newest."""
-    if not text:
-        return 0
-    if not (text.isascii() and text.isdigit() and len(text) < 19 and int(text)):
-        raise NotFoundError(
-            f"there is no version {quoted(text)}; send a number, or none for the newest"
-        )
-    return int(text)
 
 
 class TritonCodec:
