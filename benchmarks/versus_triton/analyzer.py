@@ -18,6 +18,12 @@ MODES = {
 _WINDOWS = 3 * 1.2
 # It gives up if a stall leaves a window with no reply.
 _SHORTEST_MS = 150
+# It would wait for ever on a server that has died.
+_PATIENCE_S = 15
+
+
+class AnalyzerError(RuntimeError):
+    """It failed, or never finished."""
 
 
 def perf_analyzer(
@@ -31,31 +37,34 @@ def perf_analyzer(
         # The caller repeats the run, so there is no need to wait for a stable one.
         "--stability-percentage=999",
     ]
-    return next(csv.DictReader(_run(address, model, data, *options, "-f").splitlines()))
+    report = _run(address, model, data, seconds, *options, "-f")
+    return next(csv.DictReader(report.splitlines()))
 
 
 def received(address: str, model: str, data: Path, requests: int) -> list[dict[str, Any]]:
     """The outputs, flat, that it got for the first requests of ``data``."""
-    profile = _run(address, model, data, f"--request-count={requests}", "--profile-export-file")
+    profile = _run(address, model, data, 60, f"--request-count={requests}", "--profile-export-file")
     return [
         each["response_outputs"][0] for each in json.loads(profile)["experiments"][0]["requests"]
     ]
 
 
-def _run(address: str, model: str, data: Path, *options: str) -> str:
+def _run(address: str, model: str, data: Path, seconds: float, *options: str) -> str:
     """The contents of the file that the last of ``options`` asks for."""
     with TemporaryDirectory() as folder:
         file = Path(folder, "report")
         target = "-i", "grpc", "-u", address, "-m", model, f"--input-data={data}"
-        run = subprocess.run(
-            [PERF_ANALYZER, *target, *options, file],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            env=environment(),
-            # It would wait for ever on a server that has died.
-            timeout=300,
-        )
+        try:
+            run = subprocess.run(
+                [PERF_ANALYZER, *target, *options, file],
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                env=environment(),
+                timeout=seconds + _PATIENCE_S,
+            )
+        except subprocess.TimeoutExpired:
+            raise AnalyzerError(f"perf_analyzer did not finish on {model}") from None
         if run.returncode or not file.exists():
-            raise RuntimeError(f"perf_analyzer failed on {model}:\n{run.stdout}")
+            raise AnalyzerError(f"perf_analyzer failed on {model}:\n{run.stdout}")
         return file.read_text()

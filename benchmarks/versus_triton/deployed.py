@@ -30,9 +30,9 @@ async def same_weights(
     deployment, rows = deploy(pipeline), []
     with (
         ServerProcess("--only", name, prefix=contest.prefix) as server,
-        triton_server(deployment.models, deployment.tunings, contest.prefix) as address,
+        triton_server(deployment.models, deployment.tunings, contest.prefix) as triton,
     ):
-        async with AsyncClient(server.address) as client, triton_clients(address) as ways:
+        async with AsyncClient(server.address) as client, triton_clients(triton.address) as ways:
             ours: dict[str, Call] = {"defaults": partial(_ours, client, name)}
             theirs: dict[str, Call] = {
                 f"{tuning}, {way}": partial(deployment.answer, partial(_remote, infer, tuning))

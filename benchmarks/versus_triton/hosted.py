@@ -1,6 +1,7 @@
 """The same pipeline in both servers, so that only the servers and their clients differ."""
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -16,16 +17,17 @@ from ringserve.bench.workload import ring_requests, usual_requests
 from ringserve.client import AsyncClient
 from ringserve.runtime import Pipeline, load
 from ringserve.server.launch import ServerProcess
-from versus_triton.analyzer import perf_analyzer
+from versus_triton.analyzer import AnalyzerError, perf_analyzer
 from versus_triton.clients import Infer, triton_clients
 from versus_triton.contest import Call, Contest, Row, Trial, checked, closed_loop
-from versus_triton.server import Model, Tuning, triton_server
+from versus_triton.server import Model, Triton, Tuning, triton_server
 
-_Targets = dict[str, tuple[str, str]]
-"""The address and the model's name for each set-up."""
+_Analyze = Callable[[str, int, float], dict[str, str]]
+"""perf_analyzer on one set-up, given its mode, its concurrency and the seconds."""
 
 MODEL = "rich1"
 _CALLERS = 100
+_RESTARTS = 3
 _KINDS = {"unary": ("blocking", "asynchronous"), "stream": ("stream",)}
 _BATCHED = [Tuning(instances, delay_us=delay) for instances in (1, 2) for delay in (0, 2000)]
 _PROMPT = [Tuning(), Tuning(batching=False)]
@@ -40,7 +42,7 @@ async def single_rings(contest: Contest) -> list[Row]:
     ):
         async with (
             AsyncClient(ours) as client,
-            triton_clients(theirs) as ways,
+            triton_clients(theirs.address) as ways,
             grpc.aio.insecure_channel(empty) as channel,
         ):
 
@@ -76,7 +78,7 @@ async def whole_events(contest: Contest) -> list[Row]:
         ServerProcess("--only", MODEL, "--workers", 2, prefix=contest.prefix) as doubled,
         TemporaryDirectory() as folder,
     ):
-        async with triton_clients(triton) as ways:
+        async with triton_clients(triton.address) as ways:
             await checked(_calls(ways, tunings), events, pipeline)
         for address in (default, doubled.address):
             async with triton_clients(address) as ways:
@@ -85,13 +87,16 @@ async def whole_events(contest: Contest) -> list[Row]:
                 )
         write_perf_analyzer_input(events, data := Path(folder, "events.json"))
 
-        def theirs(tried: Sequence[Tuning]) -> _Targets:
-            return {str(tuning): (triton, f"{MODEL}_{tuning.key}") for tuning in tried}
+        def on_ours(address: str) -> _Analyze:
+            return partial(perf_analyzer, address, MODEL, data)
 
-        ours = {"defaults": (default, MODEL)}
-        both = ours | {"--workers 2": (doubled.address, MODEL)}
+        def theirs(tried: Sequence[Tuning]) -> dict[str, _Analyze]:
+            return {str(t): partial(_on_triton, triton, f"{MODEL}_{t.key}", data) for t in tried}
+
+        ours = {"defaults": on_ours(default)}
+        both = ours | {"--workers 2": on_ours(doubled.address)}
         return [
-            await _analyzed(contest, data, kind, in_flight, *sides)
+            await _analyzed(contest, kind, in_flight, *sides)
             for in_flight, sides in {
                 1: (ours, theirs(_PROMPT)),
                 32: (both, theirs(_BATCHED)),
@@ -100,18 +105,31 @@ async def whole_events(contest: Contest) -> list[Row]:
         ]
 
 
+def _on_triton(triton: Triton, model: str, data: Path, *load: Any) -> dict[str, str]:
+    """This Triton sometimes dies under perf_analyzer. That turn is then run again."""
+    for _ in range(_RESTARTS):
+        try:
+            return perf_analyzer(triton.address, model, data, *load)
+        except AnalyzerError as error:
+            print(f"{error}; restarting Triton", file=sys.stderr)
+            triton.restart()
+    return perf_analyzer(triton.address, model, data, *load)
+
+
 async def _analyzed(
-    contest: Contest, data: Path, kind: str, in_flight: int, *sides: _Targets
+    contest: Contest, kind: str, in_flight: int, *sides: dict[str, _Analyze]
 ) -> Row:
     """The median latency of a lone request, or the throughput of many."""
     alone = in_flight == 1
     column, unit = ("p50 latency", "median us") if alone else ("Inferences/Second", "events/s")
 
-    async def trial(address: str, model: str, mode: str, seconds: float) -> float:
-        return float(perf_analyzer(address, model, data, mode, in_flight, seconds)[column])
+    async def trial(analyze: _Analyze, mode: str, seconds: float) -> float:
+        return float(analyze(mode, in_flight, seconds)[column])
 
-    def trials(side: _Targets) -> dict[str, Trial]:
-        return {f"{s}, {m}": partial(trial, *at, m) for s, at in side.items() for m in _KINDS[kind]}
+    def trials(side: dict[str, _Analyze]) -> dict[str, Trial]:
+        return {
+            f"{s}, {m}": partial(trial, run, m) for s, run in side.items() for m in _KINDS[kind]
+        }
 
     ours, theirs = await contest.decide(*map(trials, sides), lower_wins=alone)
     ratio = theirs.figure / ours.figure if alone else ours.figure / theirs.figure
@@ -121,8 +139,8 @@ async def _analyzed(
 @contextmanager
 def _servers(
     contest: Contest, pipeline: Pipeline, tunings: Sequence[Tuning]
-) -> Iterator[tuple[str, str]]:
-    """The addresses of ringserve and of Triton."""
+) -> Iterator[tuple[str, Triton]]:
+    """ringserve's address, and Triton."""
     model = Model(
         "pipeline",
         {spec.name: ("float32", (-1, len(spec.columns))) for spec in pipeline.signature.inputs},

@@ -1,11 +1,13 @@
 """A Triton model repository, and a Triton process that serves it on loopback."""
 
+import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,6 +23,7 @@ Tensors = Mapping[str, tuple[str, Sequence[int]]]
 """Each tensor's NumPy type, and its shape after the batch dimension with -1 for any length."""
 
 _READY = "Started GRPCInferenceService"
+_EXIT_S = 20
 
 
 @dataclass(frozen=True)
@@ -75,20 +78,14 @@ class Model:
         return config
 
 
-@contextmanager
-def triton_server(
-    models: Mapping[str, Model], tunings: Sequence[Tuning], prefix: Sequence[str]
-) -> Iterator[str]:
-    """The address of a Triton that has each model under each tuning, as ``NAME_KEY``."""
-    with TemporaryDirectory() as folder:
-        repository, log = Path(folder, "models"), Path(folder, "log")
-        for name, model in models.items():
-            for tuning in tunings:
-                model.write(repository / f"{name}_{tuning.key}", tuning)
+class Triton:
+    """A process that keeps its address over a restart."""
+
+    def __init__(self, folder: Path, prefix: Sequence[str]) -> None:
         with socket.create_server(("127.0.0.1", 0)) as spare:
             port = spare.getsockname()[1]
         options = {
-            "model-repository": repository,
+            "model-repository": folder / "models",
             "backend-directory": BACKENDS,
             "grpc-address": "127.0.0.1",
             "grpc-port": port,
@@ -96,18 +93,47 @@ def triton_server(
             "allow-metrics": "false",
             "exit-timeout-secs": 2,
         }
-        command = [*prefix, str(TRITON), *(f"--{key}={value}" for key, value in options.items())]
+        self.address = f"127.0.0.1:{port}"
+        self._log = folder / "log"
+        self._command = [*prefix, str(TRITON), *(f"--{k}={value}" for k, value in options.items())]
         # Or each model's stub is started once more, only to be asked for its configuration.
-        command.append("--disable-auto-complete-config")
-        with (
-            log.open("w") as output,
-            subprocess.Popen(command, stdout=output, stderr=output, env=environment()) as process,
-        ):
-            try:
-                while _READY not in log.read_text():
-                    if process.poll() is not None:
-                        raise RuntimeError(f"Triton did not start:\n{log.read_text()[-4000:]}")
-                    time.sleep(0.1)
-                yield f"127.0.0.1:{port}"
-            finally:
-                process.terminate()
+        self._command.append("--disable-auto-complete-config")
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def restart(self) -> None:
+        self.stop()
+        with self._log.open("w") as log:
+            self._process = subprocess.Popen(
+                self._command, stdout=log, stderr=log, env=environment(), process_group=0
+            )
+        while _READY not in self._log.read_text():
+            if self._process.poll() is not None:
+                raise RuntimeError(f"Triton did not start:\n{self._log.read_text()[-4000:]}")
+            time.sleep(0.1)
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_EXIT_S)
+            # One that has crashed leaves its Python stubs behind.
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+
+
+@contextmanager
+def triton_server(
+    models: Mapping[str, Model], tunings: Sequence[Tuning], prefix: Sequence[str]
+) -> Iterator[Triton]:
+    """A running Triton that has each model under each tuning, as ``NAME_KEY``."""
+    with TemporaryDirectory() as folder:
+        for name, model in models.items():
+            for tuning in tunings:
+                model.write(Path(folder, "models", f"{name}_{tuning.key}"), tuning)
+        triton = Triton(Path(folder), prefix)
+        try:
+            triton.restart()
+            yield triton
+        finally:
+            triton.stop()

@@ -86,7 +86,7 @@ class Lane:
             del entries, entry
             raise
 
-    def screen(self, remaining_s: float) -> None:
+    def refuse_if_backlogged(self, remaining_s: float) -> None:
         """Raise DeadlineExceededError if the queue is too long, whatever the request holds."""
         if remaining_s < math.inf and (wait_s := self._wait_s()) > _QUEUE_SHARE * remaining_s:
             raise _too_late(f"wait {1e3 * wait_s:.1f} ms", remaining_s)

@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from time import monotonic, time
 from typing import Any, Protocol, TypeAlias
 
@@ -64,31 +63,31 @@ class Calls:
     def unary(self, codec: Codec) -> Handler:
         async def handle(_: object, context: Context) -> bytes:
             deadline = deadline_of(context)
+            # Under overload most calls end here, for half of what it costs to read them first.
+            named = self._model_in_header(context) if deadline < math.inf else None
+            if named:
+                try:
+                    named.lane.refuse_if_backlogged(deadline - monotonic())
+                except DeadlineExceededError as error:
+                    named.lane.tally.errors[error.code] += 1
+                    return refuse(context, error)
+            # grpc.aio never frees a read that is cancelled, nor the message in it.
+            data = await self._arrivals.of(asyncio.shield(context.read()))
             try:
-                screened = self._screen(context, deadline) if deadline < math.inf else None
-                # grpc.aio never frees a read that is cancelled, nor the message in it.
-                data = await self._arrivals.of(asyncio.shield(context.read()))
-                return await self.answer(codec, data or b"", deadline, screened=screened)
+                return await self.answer(codec, data or b"", deadline, screened=named)
             except RingserveError as error:
                 return refuse(context, error)
 
         # The same on the wire as a unary method, but it leaves the reading to us.
         return grpc.stream_unary_rpc_method_handler(handle)
 
-    def _screen(self, context: Context, deadline: float) -> Model | None:
-        """The model that a call's header names. Refusing the call unread halves the cost."""
+    def _model_in_header(self, context: Context) -> Model | None:
         headers: Any = context.invocation_metadata()
         name, _, version = dict(headers).get(MODEL_HEADER, "").partition("/")
-        if name:
-            with suppress(NotFoundError):
-                model = self.repository.find(name, version_number(version))
-                try:
-                    model.lane.screen(deadline - monotonic())
-                except DeadlineExceededError as error:
-                    model.lane.tally.errors[error.code] += 1
-                    raise
-                return model
-        return None
+        try:
+            return self.repository.find(name, version_number(version)) if name else None
+        except NotFoundError:
+            return None
 
     async def answer(
         self,
@@ -109,7 +108,7 @@ class Calls:
             if timeout_us:
                 deadline = min(deadline, began + 1e-6 * timeout_us)
             if timeout_us or model is not screened:
-                model.lane.screen(deadline - began)
+                model.lane.refuse_if_backlogged(deadline - began)
             if len(data) <= LARGE_BYTES:
                 batch = self._admit(codec, request, model)
                 answer = await model.lane.submit(batch, deadline, self._arrivals)
