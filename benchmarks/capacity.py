@@ -1,12 +1,14 @@
-"""One model thread's rate, served and in process, and the served tail at 60% of capacity."""
+"""One core's rate, served and in process, and the served tail at 60% of capacity."""
 
 from functools import partial
+
+import numpy as np
 
 from ringserve.bench.generator import measure
 from ringserve.bench.load import Load
 from ringserve.bench.protocols import Target
 from ringserve.bench.results import Result
-from ringserve.bench.script import is_short
+from ringserve.bench.script import short_and_prefix
 from ringserve.bench.table import table
 from ringserve.bench.timing import in_turn, median_seconds
 from ringserve.bench.workload import usual_requests
@@ -22,7 +24,7 @@ EVENTS_A_MESSAGE = {
 }
 
 
-def figures(address: str, model: str, events: int, seconds: float) -> list[object]:
+def figures(address: str, model: str, events: int, seconds: float, seed: int) -> list[float]:
     requests, pipeline = usual_requests(model, max(4, 32 // events), events), load(model)
 
     def under(load: Load) -> Result:
@@ -30,24 +32,30 @@ def figures(address: str, model: str, events: int, seconds: float) -> list[objec
 
     direct = in_turn([partial(pipeline.run, **request) for request in requests])
     (each_s,) = median_seconds({"in process": direct}, seconds / 2).values()
-    idle = under(Load(1, seconds=seconds / 2, warm_up=0.1))
-    full = under(Load(8, seconds=seconds, warm_up=0.2))
-    busy = under(Load(rate=0.6 * full.in_time_per_s, seconds=2 * seconds, warm_up=0.2))
-    rates = [events / each_s, full.events_per_s, f"{full.in_time_per_s * each_s:.0%}"]
-    tail = busy.p99_ms and idle.p50_ms and busy.p99_ms / idle.p50_ms
-    return [model, events, *rates, idle.p50_ms, busy.p99_ms, tail]
+    full = under(Load(8, seconds=seconds, warm_up=0.1))
+    idle = under(Load(1, seconds=seconds / 2, warm_up=0.05))
+    rate = 0.6 * full.in_time_per_s
+    busy = under(Load(rate=rate, seconds=max(3 * seconds, 200 / rate), warm_up=0.1, seed=seed))
+    if not (busy.p99_ms and idle.p50_ms):
+        raise SystemExit(f"{model} went unanswered")
+    rates = [events / each_s, full.events_per_s, 100 * full.in_time_per_s * each_s]
+    return [*rates, idle.p50_ms, busy.p99_ms, busy.p99_ms / idle.p50_ms]
 
 
 def main() -> None:
-    seconds = 0.2 if is_short(__doc__) else 3.0
-    head = ["model", "events a message", "in process /s", "served /s", "share"]
-    with ServerProcess("--threads", 1) as server:
-        rows = [
-            figures(server.address, model, events, seconds)
-            for model, sizes in EVENTS_A_MESSAGE.items()
-            for events in sizes
+    short, prefix = short_and_prefix(__doc__)
+    seconds, rounds = (0.2, 1) if short else (0.8, 5)
+    head = ["model", "events a message", "in process /s", "served /s", "%", "idle p50 ms"]
+    cases = [(model, events) for model, sizes in EVENTS_A_MESSAGE.items() for events in sizes]
+    with ServerProcess("--threads", 1, prefix=prefix) as server:
+        # Rounds lie far apart, so that one bad minute of the machine spoils no row.
+        found = [
+            [figures(server.address, *case, seconds, seed) for case in cases]
+            for seed in range(rounds)
         ]
-    print(table([[*head, "idle p50 ms", "p99 ms at 60%", "ratio"], *rows]))
+    medians = np.median(found, axis=0).tolist()
+    rows = [[*case, *row] for case, row in zip(cases, medians, strict=True)]
+    print(table([[*head, "p99 ms at 60%", "ratio"], *rows]))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the scripts in ``benchmarks/`` share: their one option, cores, memory and processor time."""
+"""What the scripts in ``benchmarks/`` share: their options, cores, memory and processor time."""
 
 import argparse
 import os
@@ -7,11 +7,27 @@ from pathlib import Path
 
 def is_short(description: str | None) -> bool:
     """Parse the command line of a script whose only option is ``--short``."""
+    return bool(_parser(description).parse_args().short)
+
+
+def short_and_prefix(description: str | None) -> tuple[bool, list[str]]:
+    """As `is_short`, and the prefix of `split_cores` unless ``--share-cores`` is given."""
+    parser = _parser(description)
+    parser.add_argument(
+        "--share-cores",
+        action="store_true",
+        help="let the server and the generator compete for every core",
+    )
+    args = parser.parse_args()
+    return args.short, [] if args.share_cores else split_cores()
+
+
+def _parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "--short", action="store_true", help="only show that it works; the figures mean little"
     )
-    return bool(parser.parse_args().short)
+    return parser
 
 
 def split_cores() -> list[str]:
