@@ -10,7 +10,7 @@ from ringserve.bench.load import Load
 from ringserve.bench.protocols import Target
 from ringserve.bench.report import results_table
 from ringserve.bench.results import Result
-from ringserve.bench.script import is_short
+from ringserve.bench.script import short_and_prefix
 from ringserve.bench.workload import usual_requests
 from ringserve.server.launch import ServerProcess
 
@@ -25,11 +25,12 @@ def saturate(address: str, seconds: float) -> list[Result]:
 
 
 def main() -> None:
-    seconds = 1.0 if is_short(__doc__) else 10.0
+    short, prefix = short_and_prefix(__doc__)
+    seconds = 1.0 if short else 10.0
     fast = [Target.of("rich1", usual_requests("rich1", 16))]
     probe = Load(rate=300, seconds=seconds)
     with (
-        ServerProcess("--only", "rich1", "meg2") as server,
+        ServerProcess("--only", "rich1", "meg2", prefix=prefix) as server,
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as flooder,
     ):
         flooder.submit(saturate, server.address, 0.1).result()

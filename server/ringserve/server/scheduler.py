@@ -32,7 +32,7 @@ _INLINE_BATCH_S = 2e-3
 THREAD_S = 1e-3
 # A queue may use this share of a request's time. The rest is for its own work, for the reply's way
 # back, and for the error of the estimate.
-_QUEUE_SHARE = 0.5
+_QUEUE_SHARE = 0.6
 _WAIT_ERROR = 1.25
 # With less time left than this, a request waits for no other.
 _HURRY_S = 2 * (LONGEST_S + _INLINE_BATCH_S)

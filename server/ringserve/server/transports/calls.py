@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from time import monotonic, time
 from typing import Any, Protocol, TypeAlias
@@ -58,7 +59,7 @@ class Calls:
         self.accepted = 0
         """Inference requests read so far, whatever became of them."""
         self._limits = limits
-        self._arrivals = Arrivals()
+        self._arrivals: defaultdict[Codec, Arrivals] = defaultdict(Arrivals)
 
     def unary(self, codec: Codec) -> Handler:
         async def handle(_: object, context: Context) -> bytes:
@@ -72,7 +73,7 @@ class Calls:
                     named.lane.tally.errors[error.code] += 1
                     return refuse(context, error)
             # grpc.aio never frees a read that is cancelled, nor the message in it.
-            data = await self._arrivals.of(asyncio.shield(context.read()))
+            data = await self._arrivals[codec].of(asyncio.shield(context.read()))
             try:
                 return await self.answer(codec, data or b"", deadline, screened=named)
             except RingserveError as error:
@@ -111,11 +112,11 @@ class Calls:
                 model.lane.refuse_if_backlogged(deadline - began)
             if len(data) <= LARGE_BYTES:
                 batch = self._admit(codec, request, model)
-                answer = await model.lane.submit(batch, deadline, self._arrivals)
+                answer = await model.lane.submit(batch, deadline, self._arrivals[codec])
                 reply = codec.reply(request, model, answer)
             else:
                 batch = await asyncio.to_thread(self._admit, codec, request, model)
-                answer = await model.lane.submit(batch, deadline, self._arrivals)
+                answer = await model.lane.submit(batch, deadline, self._arrivals[codec])
                 reply = await asyncio.to_thread(codec.reply, request, model, answer)
         except asyncio.CancelledError:
             tally.errors["CANCELLED"] += 1
