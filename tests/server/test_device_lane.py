@@ -14,6 +14,7 @@ from ringserve.batch import UNLIMITED
 from ringserve.runtime import load
 from ringserve.runtime.engines.device_thread import on_device
 from ringserve.server import settings
+from ringserve.server.gathering import Arrivals
 from ringserve.server.model import Model
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs affinities and /proc")
@@ -35,9 +36,9 @@ def test_the_next_batch_gets_its_features_while_the_device_is_busy(tmp_path):
         await asyncio.to_thread(busy.wait)
         calls = []
         for _ in range(2):
-            calls.append(asyncio.create_task(lane.submit(batch, math.inf)))
+            calls.append(asyncio.create_task(lane.submit(batch, math.inf, Arrivals())))
             assert await asyncio.to_thread(begun.acquire, timeout=30)
-        calls += [asyncio.create_task(lane.submit(batch, math.inf)) for _ in range(5)]
+        calls += [asyncio.create_task(lane.submit(batch, math.inf, Arrivals())) for _ in range(5)]
         await asyncio.sleep(0.01)
         assert not any(call.done() for call in calls)
         free.set()

@@ -1,57 +1,60 @@
-"""Let requests that come close behind one another share a batch.
+"""Take in the calls that are waiting in gRPC before a batch runs on the event loop.
 
-gRPC hands calls over one at a time, and none while a batch runs on the event loop. So however many
-are waiting there, each would find the queue empty and run alone.
+gRPC hands calls over one at a time, and none during such a batch. Left there, each would find the
+queue empty and run alone, while a backlog grew that no limit or deadline check could see.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable
+from time import monotonic
 from typing import TypeVar
-
-from ringserve.server.queue import Queue
 
 T = TypeVar("T")
 
-LONGEST_S = 3e-3
+# Even a flood that never pauses leaves the model some turns.
+_LONGEST_S = 10e-3
+_SLOW_READ_S = 1e-3
 # The next call shows itself within this many turns of the loop, of a few microseconds each.
 _TURNS = 4
 
 
 class Arrivals:
-    """The requests that a transport has begun to read."""
+    """The requests that come by one method."""
 
     def __init__(self) -> None:
-        self.under_way = False
-        """Whether the newest is still being read. An older one may have a slow sender."""
-        self._begun = 0
-        self._ended = asyncio.Event()
+        self.count = 0
+        """The transport adds one for each, as soon as it knows of it."""
+        self._newest: object = None
+        self._read = asyncio.Event()
 
-    async def of(self, reading: Awaitable[T]) -> T:
-        self._begun = number = self._begun + 1
-        self.under_way = True
+    @property
+    def under_way(self) -> bool:
+        """Whether the newest is still being read. An older one may have a slow sender."""
+        return self._newest is not None
+
+    async def read(self, reading: Awaitable[T]) -> T:
+        self._newest = reading
         try:
             return await reading
         finally:
-            if number == self._begun:
-                self.under_way = False
-            self._ended.set()
+            if self._newest is reading:
+                self._newest = None
+            self._read.set()
 
-    async def next(self) -> None:
-        """Wait until a read ends, if one is under way."""
-        if self.under_way:
-            self._ended.clear()
-            await self._ended.wait()
+    async def pause(self) -> None:
+        """Wait until no request comes close behind the last."""
+        seen, give_up = -1, monotonic() + _LONGEST_S
+        while seen != self.count and monotonic() < give_up:
+            seen = self.count
+            if self.under_way:
+                await self._end_of_a_read()
+            for _ in range(_TURNS):
+                await asyncio.sleep(0)
 
-
-async def gather(arrivals: Arrivals, queue: Queue, can_wait: Callable[[], bool]) -> None:
-    """Wait for as long as each request that arrives joins ``queue``."""
-    depth = 0
-    with suppress(TimeoutError):
-        async with asyncio.timeout(LONGEST_S):
-            while queue.depth > depth and can_wait():
-                depth = queue.depth
-                for _ in range(_TURNS):
-                    await asyncio.sleep(0)
-                if queue.depth == depth:
-                    await arrivals.next()
+    async def _end_of_a_read(self) -> None:
+        self._read.clear()
+        try:
+            async with asyncio.timeout(_SLOW_READ_S):
+                await self._read.wait()
+        except TimeoutError:
+            self._newest = None

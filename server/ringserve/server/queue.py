@@ -1,6 +1,5 @@
 """The bounded queue of one model, and how a batch is taken from it."""
 
-import math
 from asyncio import Future
 from collections import deque
 from dataclasses import dataclass
@@ -46,8 +45,6 @@ class Queue:
         self._entries: deque[Entry] = deque()
         self.depth = self.rows = self.nbytes = 0
         self.cost = 0.0
-        self.earliest = math.inf
-        """No deadline in the queue comes before this."""
 
     def push(self, entries: list[Entry]) -> None:
         """Add all the parts of a request or none. An empty queue takes any request."""
@@ -67,7 +64,6 @@ class Queue:
             entry.waiting = True
             self.depth += 1
             self.cost += entry.cost
-            self.earliest = min(self.earliest, entry.deadline)
         self._entries.extend(entries)
 
     def withdraw(self, entry: Entry) -> None:
@@ -81,7 +77,7 @@ class Queue:
     def take(self, budget: float, pace: Pace, now: float, at_least_one: bool = True) -> list[Entry]:
         """The next batch: as many as fit in ``budget`` without making one of them late."""
         taken: list[Entry] = []
-        cost, earliest = 0.0, math.inf
+        cost, earliest = 0.0, float("inf")
         while self._entries:
             entry = self._entries[0]
             if entry.waiting and not entry.answer.done():
@@ -103,9 +99,7 @@ class Queue:
         self.depth -= 1
         self.rows -= entry.rows
         self.nbytes -= entry.nbytes
-        self.cost -= entry.cost
-        if not self.depth:
-            self.cost, self.earliest = 0.0, math.inf
+        self.cost = self.cost - entry.cost if self.depth else 0.0
 
 
 def _refuse(entry: Entry, now: float) -> None:

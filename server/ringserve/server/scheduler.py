@@ -6,6 +6,7 @@ another. Call a lane only from the event loop. Every caller gets an answer or an
 """
 
 import asyncio
+import copy
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -14,10 +15,11 @@ from time import monotonic
 import numpy as np
 from numpy.typing import NDArray
 
-from ringserve.batch import Batch, DeadlineExceededError, RingserveError, concatenate, edges_within
+from ringserve.batch import Batch, RingserveError, concatenate, edges_within
 from ringserve.runtime import Pipeline
+from ringserve.server.deadlines import check_wait, check_work
 from ringserve.server.execution import Execution, execute
-from ringserve.server.gathering import LONGEST_S, Arrivals, gather
+from ringserve.server.gathering import Arrivals
 from ringserve.server.pace import Pace
 from ringserve.server.priority import give_way
 from ringserve.server.queue import Answer, Entry, Queue
@@ -30,12 +32,6 @@ _INLINE_BATCH_S = 2e-3
 # Less work than this waits for a running batch to end. A further thread would halve the batches,
 # and cost more in passing the GIL around than it gains.
 THREAD_S = 1e-3
-# A queue may use this share of a request's time. The rest is for its own work, for the reply's way
-# back, and for the error of the estimate.
-_QUEUE_SHARE = 0.6
-_WAIT_ERROR = 1.25
-# With less time left than this, a request waits for no other.
-_HURRY_S = 2 * (LONGEST_S + _INLINE_BATCH_S)
 
 
 class Lane:
@@ -46,6 +42,8 @@ class Lane:
         self.tally = Tally()
         self._pipeline = pipeline
         self._pace = pace
+        self._queue_pace = copy.copy(pace)
+        """How fast the queue moves, with the time that the loop gives to arrivals."""
         self._threads = threads
         # The loop must never wait for a device, which may be busy with another model.
         self._inline_s = 0.0 if pipeline.offloaded else INLINE_S
@@ -88,24 +86,21 @@ class Lane:
 
     def refuse_if_backlogged(self, remaining_s: float) -> None:
         """Raise DeadlineExceededError if the queue is too long, whatever the request holds."""
-        if remaining_s < math.inf and (wait_s := self._wait_s()) > _QUEUE_SHARE * remaining_s:
-            raise _too_late(f"wait {1e3 * wait_s:.1f} ms", remaining_s)
+        if remaining_s < math.inf:
+            check_wait(self._wait_s(), remaining_s)
 
     def _refuse_if_late(self, cost: float, remaining_s: float) -> None:
-        if remaining_s == math.inf:
-            return
-        parts = min(self._threads, max(1, cost // self._pipeline.batch_cost))
-        wait_s, own_s = self._wait_s(), self._pace.predict(cost / parts)
-        if _WAIT_ERROR * wait_s + own_s > remaining_s:
-            if not wait_s:
+        if remaining_s < math.inf:
+            parts = min(self._threads, max(1, cost // self._pipeline.batch_cost))
+            wait_s, own_s = self._wait_s(), self._pace.predict(cost / parts)
+            if not wait_s and own_s > remaining_s:
                 self._pace.doubt()
-            raise _too_late(
-                f"wait {1e3 * wait_s:.1f} ms and take {1e3 * own_s:.1f} ms", remaining_s
-            )
+            check_work(wait_s, own_s, remaining_s)
 
     def _wait_s(self) -> float:
         ahead = self.queue.cost + self._running_cost
-        return self._pace.predict(ahead / self._threads) if ahead else 0.0
+        threads = 1 if self._suits_loop() else self._threads
+        return self._queue_pace.predict(ahead / threads) if ahead else 0.0
 
     def _dispatch_soon(self, arrivals: Arrivals) -> None:
         if not self._dispatch_due:
@@ -113,30 +108,26 @@ class Lane:
             asyncio.get_running_loop().call_soon(self._dispatch, arrivals)
 
     def _dispatch(self, arrivals: Arrivals) -> None:
-        if (self._crowded or arrivals.under_way) and self._can_wait():
+        if (self._crowded or arrivals.under_way) and self._suits_loop():
             self._gathering = asyncio.create_task(self._gather_and_start(arrivals))
         else:
             self._start(arrivals)
 
     async def _gather_and_start(self, arrivals: Arrivals) -> None:
-        await gather(arrivals, self.queue, self._can_wait)
+        began = monotonic()
+        await arrivals.pause()
         self._gathering = None
-        self._start(arrivals)
+        self._start(arrivals, monotonic() - began)
 
-    def _can_wait(self) -> bool:
-        with self._lock:
-            has_room = self._pace.predict(self.queue.cost) < _INLINE_BATCH_S
-            return has_room and self._suits_loop() and monotonic() + _HURRY_S < self.queue.earliest
-
-    def _start(self, arrivals: Arrivals) -> None:
+    def _start(self, arrivals: Arrivals, held_s: float = 0.0) -> None:
         self._dispatch_due = False
         with self._lock:
             entries = self._take_for_loop() if self._suits_loop() else []
-            self._crowded = len(entries) > 1
+            self._crowded = len(entries) + self.queue.depth > 1
             if not entries:
                 self._wake_threads()
                 return
-        self._settle(execute(self._pipeline, entries))
+        self._settle(execute(self._pipeline, entries), held_s)
         if self.queue.depth:
             self._dispatch_soon(arrivals)
 
@@ -177,7 +168,7 @@ class Lane:
                 self._running_cost = self._running_cost - cost if self._running else 0.0
             loop.call_soon_threadsafe(self._settle, executions)
 
-    def _settle(self, executions: list[Execution]) -> None:
+    def _settle(self, executions: list[Execution], held_s: float = 0.0) -> None:
         tally = self.tally
         for done in executions:
             tally.busy_s += done.seconds
@@ -194,13 +185,7 @@ class Lane:
                 if not entry.answer.done():
                     entry.answer.set_result(answer)
             self._pace.observe(cost, done.seconds)
-
-
-def _too_late(forecast: str, remaining_s: float) -> DeadlineExceededError:
-    return DeadlineExceededError(
-        f"refused: this would {forecast}, with {1e3 * max(remaining_s, 0):.1f} ms left; "
-        "allow more time, or use another server"
-    )
+            self._queue_pace.observe(cost, done.seconds + held_s / len(executions))
 
 
 def _parts(batch: Batch, costs: NDArray[np.float64], budget: float) -> list[tuple[Batch, float]]:

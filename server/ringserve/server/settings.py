@@ -36,6 +36,9 @@ class Settings:
     max_request_mib: int = setting(Limits.nbytes >> 20, "most MiB of rows in a request")
     queue_rows: int = setting(16_000_000, "most input rows waiting for one model")
     queue_mib: int = setting(128, "most MiB waiting for one model")
+    pending_calls: int = setting(
+        20_000, "most calls that gRPC holds for a busy event loop; a trigger should set about 32"
+    )
     poll: float = setting(1.0, "seconds between looks at the models folder; 0 never looks again")
     keep_versions: int = setting(0, "serve only this many newest versions of a model; 0 serves all")
     drain_delay: float = setting(
@@ -55,6 +58,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         self._require(1, math.inf, "workers", "threads", "max_events", "queue_rows", "queue_mib")
+        self._require(1, 1e6, "pending_calls")
         self._require(1, 2000, "max_request_mib")
         self._require(0, 65535, "port", "http_port", "metrics_port")
         self._require(0, 1e6, "poll", "keep_versions", "drain_delay", "grace", "max_connection_age")

@@ -62,7 +62,10 @@ class Calls:
         self._arrivals: defaultdict[Codec, Arrivals] = defaultdict(Arrivals)
 
     def unary(self, codec: Codec) -> Handler:
+        arrivals = self._arrivals[codec]
+
         async def handle(_: object, context: Context) -> bytes:
+            arrivals.count += 1
             deadline = deadline_of(context)
             # Under overload most calls end here, for half of what it costs to read them first.
             named = self._model_in_header(context) if deadline < math.inf else None
@@ -73,7 +76,7 @@ class Calls:
                     named.lane.tally.errors[error.code] += 1
                     return refuse(context, error)
             # grpc.aio never frees a read that is cancelled, nor the message in it.
-            data = await self._arrivals[codec].of(asyncio.shield(context.read()))
+            data = await arrivals.read(asyncio.shield(context.read()))
             try:
                 return await self.answer(codec, data or b"", deadline, screened=named)
             except RingserveError as error:
@@ -101,6 +104,9 @@ class Calls:
         """The encoded reply to ``data``. On a stream an error is a reply too; else it is raised."""
         began, tally, request = monotonic(), self.unrouted, None
         self.accepted += 1
+        arrivals = self._arrivals[codec]
+        if on_stream:
+            arrivals.count += 1
         try:
             request = parse(codec.request_type, data)
             name, version, timeout_us = codec.target(request)
@@ -112,11 +118,11 @@ class Calls:
                 model.lane.refuse_if_backlogged(deadline - began)
             if len(data) <= LARGE_BYTES:
                 batch = self._admit(codec, request, model)
-                answer = await model.lane.submit(batch, deadline, self._arrivals[codec])
+                answer = await model.lane.submit(batch, deadline, arrivals)
                 reply = codec.reply(request, model, answer)
             else:
                 batch = await asyncio.to_thread(self._admit, codec, request, model)
-                answer = await model.lane.submit(batch, deadline, self._arrivals[codec])
+                answer = await model.lane.submit(batch, deadline, arrivals)
                 reply = await asyncio.to_thread(codec.reply, request, model, answer)
         except asyncio.CancelledError:
             tally.errors["CANCELLED"] += 1

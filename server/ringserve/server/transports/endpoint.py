@@ -116,9 +116,9 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
         ("grpc.so_reuseport", int(settings.workers > 1)),
         # This holds for a compressed message as it inflates, too.
         ("grpc.max_receive_message_length", settings.limits.nbytes + _ENVELOPE_BYTES),
-        # Bursts wait here for the loop to accept them. Past 1,000, gRPC would drop them unseen.
-        ("grpc.server.max_pending_requests", 20_000),
-        ("grpc.server.max_pending_requests_hard_limit", 30_000),
+        # Bursts wait here for the loop to accept them. gRPC's own limit is only 1,000.
+        ("grpc.server.max_pending_requests", settings.pending_calls),
+        ("grpc.server.max_pending_requests_hard_limit", settings.pending_calls),
         # By default a client that checks the connection during a long call is thrown off.
         ("grpc.http2.max_ping_strikes", 0),
         ("grpc.enable_channelz", 0),

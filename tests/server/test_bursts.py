@@ -1,0 +1,135 @@
+"""Calls that wait in gRPC, and calls that are refused before they are read."""
+
+import asyncio
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+from ringserve.client import AsyncClient, Client, NotFoundError, RingserveError
+from ringserve.client.methods import IDENTIFY
+
+from puppetry import eventually, marks, metric, request
+
+PATH = "/ringserve.v1.Inference/Identify"
+
+
+def burst(server, count, **options):
+    """The outcomes of cheap calls that were all sent while the server stood still."""
+
+    async def run():
+        async with AsyncClient(server.address, merge=False, **options) as client:
+            await client.models()
+            server.process.send_signal(signal.SIGSTOP)
+            try:
+                calls = (client.identify("puppet", **request(i)) for i in range(count))
+                outcomes = asyncio.gather(*calls, return_exceptions=True)
+                await asyncio.sleep(0.3)
+            finally:
+                server.process.send_signal(signal.SIGCONT)
+            return await outcomes
+
+    return asyncio.run(run())
+
+
+def test_a_burst_of_cheap_calls_shares_batches_and_loses_none(puppet_server):
+    replies = burst(puppet_server, 1500, retries=0)
+    assert [marks(reply) for reply in replies] == [[i] for i in range(1500)]
+    assert max(reply.timing.batch_requests for reply in replies) >= 8
+
+
+def test_calls_past_the_pending_limit_are_dropped_and_can_be_retried(serve_puppet):
+    server = serve_puppet("--pending-calls", 8)
+    dropped = [each for each in burst(server, 100, retries=0) if isinstance(each, RingserveError)]
+    assert dropped
+    assert {error.code for error in dropped} == {"UNAVAILABLE"}
+    assert [marks(reply) for reply in burst(server, 30)] == [[i] for i in range(30)]
+
+
+def test_a_message_that_never_comes_holds_up_no_other(puppet_server):
+    async def run():
+        async with grpc.aio.insecure_channel(puppet_server.address) as channel:
+            whole, silent = channel.unary_unary(PATH), channel.stream_unary(PATH)
+            for mark in range(30):
+                call = whole(IDENTIFY.encode("puppet", None, request(mark)), timeout=30)
+                stalled = silent()
+                assert marks(IDENTIFY.decode(await call)) == [mark]
+                stalled.cancel()
+
+    asyncio.run(run())
+
+
+def while_busy(server, scenario):
+    """Run ``scenario(channel)`` while the puppet has 0.9 s of work ahead."""
+
+    async def run():
+        async with grpc.aio.insecure_channel(server.address) as channel:
+            await channel.channel_ready()
+            work = channel.unary_unary(PATH)(IDENTIFY.encode("puppet", None, request(seconds=0.9)))
+            await asyncio.sleep(0.1)
+            outcome = await scenario(channel)
+            await work
+            return outcome
+
+    return asyncio.run(run())
+
+
+@pytest.mark.parametrize("header", ["puppet", "puppet/1"])
+def test_a_late_call_that_names_its_model_is_refused_unread(puppet_server, header):
+    async def scenario(channel):
+        call = channel.stream_unary(PATH)(timeout=0.5, metadata=[("ringserve-model", header)])
+        return await call.code(), await call.details()
+
+    def refusals():
+        return metric(puppet_server, "errors_total", model="puppet", code="DEADLINE_EXCEEDED")
+
+    before = refusals()
+    code, details = while_busy(puppet_server, scenario)
+    assert code is grpc.StatusCode.DEADLINE_EXCEEDED
+    assert details.startswith("refused: this would wait")
+    eventually(lambda: refusals() == before + 1)
+
+
+@pytest.mark.parametrize("header", ["other", "absent", "puppet/9", "puppet/x", "/"])
+def test_a_wrong_header_does_not_get_a_call_past_the_check(puppet_server, header):
+    async def scenario(channel):
+        message = IDENTIFY.encode("puppet", None, request(1))
+        call = channel.unary_unary(PATH)(
+            message, timeout=0.5, metadata=[("ringserve-model", header)]
+        )
+        return await call.details()
+
+    assert while_busy(puppet_server, scenario).startswith("refused: this would wait")
+
+
+@pytest.mark.parametrize("model", ["é", "a\r\nb: c", "puppet/1", "é" * 20_000], ids=range(4))
+def test_any_name_can_go_in_the_header(puppet_server, model):
+    with Client(puppet_server.address) as client, pytest.raises(NotFoundError):
+        client.identify(model, **request(), timeout=30)
+
+
+def test_both_clients_name_the_model_of_a_call_with_a_deadline():
+    seen = []
+
+    def record(_, context):
+        seen.append(dict(context.invocation_metadata()).get("ringserve-model"))
+        context.abort(grpc.StatusCode.NOT_FOUND, "only a recorder")
+
+    methods = {"Identify": grpc.unary_unary_rpc_method_handler(record)}
+    handler = grpc.method_handlers_generic_handler("ringserve.v1.Inference", methods)
+    recorder = grpc.server(ThreadPoolExecutor(1), [handler])
+    address = f"127.0.0.1:{recorder.add_insecure_port('127.0.0.1:0')}"
+    recorder.start()
+
+    async def awaited(options):
+        async with AsyncClient(address) as client:
+            await client.identify("rich1", **request(), **options)
+
+    for options in ({}, {"timeout": 30}, {"timeout": 30, "version": 2}):
+        with Client(address) as client, pytest.raises(NotFoundError):
+            client.identify("rich1", **request(), **options)
+        with pytest.raises(NotFoundError):
+            asyncio.run(awaited(options))
+    recorder.stop(0)
+    assert seen == [None, None, "rich1", "rich1", "rich1/2", "rich1/2"]
