@@ -23,7 +23,7 @@ class Arrivals:
 
     def __init__(self) -> None:
         self.count = 0
-        """The transport adds one for each, as soon as it knows of it."""
+        """Those for models that run on the loop. A flood on another is not worth waiting out."""
         self._newest: object = None
         self._read = asyncio.Event()
 
@@ -46,10 +46,10 @@ class Arrivals:
         seen, give_up = -1, monotonic() + _LONGEST_S
         while seen != self.count and monotonic() < give_up:
             seen = self.count
-            if self.under_way:
-                await self._end_of_a_read()
             for _ in range(_TURNS):
                 await asyncio.sleep(0)
+            if self.under_way:
+                await self._end_of_a_read()
 
     async def _end_of_a_read(self) -> None:
         self._read.clear()

@@ -55,7 +55,7 @@ class Lane:
         self._awake = 0
         self._running = 0
         self._running_cost = 0.0
-        self._dispatch_due = self._crowded = False
+        self._dispatch_due = self._crowded = self._on_loop = False
         self._gathering: asyncio.Task[None] | None = None
 
     async def submit(self, batch: Batch, deadline: float, arrivals: Arrivals) -> Answer:
@@ -84,8 +84,10 @@ class Lane:
             del entries, entry
             raise
 
-    def refuse_if_backlogged(self, remaining_s: float) -> None:
-        """Raise DeadlineExceededError if the queue is too long, whatever the request holds."""
+    def screen(self, remaining_s: float, arrivals: Arrivals) -> None:
+        """Note a request, and refuse it if the queue is too long whatever it holds."""
+        if self._on_loop:
+            arrivals.count += 1
         if remaining_s < math.inf:
             check_wait(self._wait_s(), remaining_s)
 
@@ -99,7 +101,7 @@ class Lane:
 
     def _wait_s(self) -> float:
         ahead = self.queue.cost + self._running_cost
-        threads = 1 if self._suits_loop() else self._threads
+        threads = 1 if self._on_loop else self._threads
         return self._queue_pace.predict(ahead / threads) if ahead else 0.0
 
     def _dispatch_soon(self, arrivals: Arrivals) -> None:
@@ -123,6 +125,7 @@ class Lane:
         self._dispatch_due = False
         with self._lock:
             entries = self._take_for_loop() if self._suits_loop() else []
+            self._on_loop = bool(entries) or (self._on_loop and not self.queue.depth)
             self._crowded = len(entries) + self.queue.depth > 1
             if not entries:
                 self._wake_threads()

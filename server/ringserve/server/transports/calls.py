@@ -65,13 +65,12 @@ class Calls:
         arrivals = self._arrivals[codec]
 
         async def handle(_: object, context: Context) -> bytes:
-            arrivals.count += 1
             deadline = deadline_of(context)
             # Under overload most calls end here, for half of what it costs to read them first.
             named = self._model_in_header(context) if deadline < math.inf else None
             if named:
                 try:
-                    named.lane.refuse_if_backlogged(deadline - monotonic())
+                    named.lane.screen(deadline - monotonic(), arrivals)
                 except DeadlineExceededError as error:
                     named.lane.tally.errors[error.code] += 1
                     return refuse(context, error)
@@ -105,8 +104,6 @@ class Calls:
         began, tally, request = monotonic(), self.unrouted, None
         self.accepted += 1
         arrivals = self._arrivals[codec]
-        if on_stream:
-            arrivals.count += 1
         try:
             request = parse(codec.request_type, data)
             name, version, timeout_us = codec.target(request)
@@ -115,7 +112,7 @@ class Calls:
             if timeout_us:
                 deadline = min(deadline, began + 1e-6 * timeout_us)
             if timeout_us or model is not screened:
-                model.lane.refuse_if_backlogged(deadline - began)
+                model.lane.screen(deadline - began, arrivals)
             if len(data) <= LARGE_BYTES:
                 batch = self._admit(codec, request, model)
                 answer = await model.lane.submit(batch, deadline, arrivals)
