@@ -96,3 +96,24 @@ def test_a_message_is_cancelled_only_when_all_its_callers_have_left(
     before = metric(puppet_server, "errors_total", code="CANCELLED")
     assert [marks(reply) for reply in with_client(scenario)] == [[1], [2]][len(cancelled) - 1 :]
     assert metric(puppet_server, "errors_total", code="CANCELLED") == before + (len(cancelled) == 3)
+
+
+def test_a_message_refused_for_the_queue_is_not_sent_again_in_parts(with_client, puppet_server):
+    async def scenario(client):
+        await client.models()
+        blocker = asyncio.create_task(client.identify("other", **request(seconds=0.9)))
+        await asyncio.sleep(0.1)
+        replies = await gathered([request(i) | {"timeout": 0.5} for i in range(20)])(client)
+        await blocker
+        return replies
+
+    before = metric(puppet_server, "errors_total")
+    assert {type(reply) for reply in with_client(scenario)} == {DeadlineExceededError}
+    assert metric(puppet_server, "errors_total") == before + 1
+
+
+def test_a_call_is_not_refused_for_the_size_of_its_neighbour(with_client):
+    requests = [request(0, seconds=100) | {"timeout": 10}, request(1) | {"timeout": 10}]
+    huge, small = with_client(gathered(requests))
+    assert "send fewer events" in str(huge)
+    assert marks(small) == [1]

@@ -133,3 +133,12 @@ def test_both_clients_name_the_model_of_a_call_with_a_deadline():
             asyncio.run(awaited(options))
     recorder.stop(0)
     assert seen == [None, None, "rich1", "rich1", "rich1/2", "rich1/2"]
+
+
+def test_a_large_call_that_is_refused_unread_still_gets_the_reason(puppet_server):
+    def call():
+        with Client(puppet_server.address) as client, pytest.raises(RingserveError) as caught:
+            client.identify("puppet", **request(hits=1_000_000), timeout=0.6)
+        return str(caught.value)
+
+    assert while_busy(puppet_server, lambda _: asyncio.to_thread(call)).startswith("refused")

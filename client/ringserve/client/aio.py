@@ -64,12 +64,7 @@ class AsyncClient:
             hits, tracks = as_rows("hits", hits), as_rows("tracks", tracks)
             if hits.ndim == tracks.ndim == 2 and hits.nbytes + tracks.nbytes <= SMALL_BYTES:
                 return await self._merger.add(model, version, hits, tracks, deadline)
-        given = {
-            "hits": hits,
-            "tracks": tracks,
-            "hit_counts": hit_counts,
-            "track_counts": track_counts,
-        }
+        given = IDENTIFY.named(hits, tracks, hit_counts, track_counts)
         return await self._infer(IDENTIFY, model, version, given, deadline)
 
     async def filter_hits(
@@ -86,14 +81,8 @@ class AsyncClient:
         timeout: float | None = None,
     ) -> FilterReply:
         """See `Client.filter_hits`."""
-        given = {
-            "hits": hits,
-            "cluster": cluster,
-            "hit_counts": hit_counts,
-            "cluster_counts": cluster_counts,
-        }
-        options = {"efficiency": efficiency, "share_hits": share_hits}
-        return await self._infer(FILTER_HITS, model, version, given | options, deadline_in(timeout))
+        given = FILTER_HITS.named(hits, cluster, hit_counts, cluster_counts, efficiency, share_hits)
+        return await self._infer(FILTER_HITS, model, version, given, deadline_in(timeout))
 
     async def run(
         self, model: str, *, version: int | None = None, timeout: float | None = None, **arrays: Any

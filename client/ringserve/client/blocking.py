@@ -83,12 +83,7 @@ class Client:
         RingserveError
             A subclass for each cause, such as `InvalidArgumentError`.
         """
-        given = {
-            "hits": hits,
-            "tracks": tracks,
-            "hit_counts": hit_counts,
-            "track_counts": track_counts,
-        }
+        given = IDENTIFY.named(hits, tracks, hit_counts, track_counts)
         return self._infer(IDENTIFY, model, version, given, timeout)
 
     def filter_hits(
@@ -120,14 +115,8 @@ class Client:
         model, version, timeout
             As for `identify`.
         """
-        given = {
-            "hits": hits,
-            "cluster": cluster,
-            "hit_counts": hit_counts,
-            "cluster_counts": cluster_counts,
-        }
-        options = {"efficiency": efficiency, "share_hits": share_hits}
-        return self._infer(FILTER_HITS, model, version, given | options, timeout)
+        given = FILTER_HITS.named(hits, cluster, hit_counts, cluster_counts, efficiency, share_hits)
+        return self._infer(FILTER_HITS, model, version, given, timeout)
 
     def run(
         self, model: str, *, version: int | None = None, timeout: float | None = None, **arrays: Any

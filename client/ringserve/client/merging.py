@@ -93,15 +93,20 @@ class Merger:
                 timer.cancel()
 
     def _recover(self, key: _Key, calls: list[_Call], error: Exception) -> None:
-        """Halve the message if the error may be one call's own, or may come from its size."""
-        divisible = isinstance(error, InvalidArgumentError | InternalError | DeadlineExceededError)
-        if divisible and len(calls) > 1:
+        if len(calls) > 1 and _halves_may_pass(error):
             self._start(key, calls[: len(calls) // 2])
             self._start(key, calls[len(calls) // 2 :])
             return
         for call in calls:
             if not call.reply.done():
                 call.reply.set_exception(copy.copy(error))
+
+
+def _halves_may_pass(error: Exception) -> bool:
+    """Whether it may be one call's own, or come from the size. An overload would only grow."""
+    if isinstance(error, DeadlineExceededError):
+        return error.IF_TOO_LARGE in str(error)
+    return isinstance(error, InvalidArgumentError | InternalError)
 
 
 def _joined(calls: list[_Call]) -> dict[str, Any]:

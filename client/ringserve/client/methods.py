@@ -23,7 +23,12 @@ class Method(Generic[R]):
         self._request_type, self._reply_type = twin(f"{name}Request"), twin(f"{name}Reply")
         self._inputs = [(rows, counts, columns_field(counts)) for rows, counts in inputs.items()]
         self._options = options
-        self._arguments = {*inputs, *inputs.values(), *options}
+        self._order = (*inputs, *inputs.values(), *options)
+        self._arguments = set(self._order)
+
+    def named(self, *values: Any) -> dict[str, Any]:
+        """The rows, their counts and the options, in that order, as `encode` takes them."""
+        return dict(zip(self._order, values, strict=True))
 
     def encode(
         self,

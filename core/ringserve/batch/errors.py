@@ -31,6 +31,8 @@ class DeadlineExceededError(RingserveError, TimeoutError):
     """The deadline has passed, or the server judged that it would."""
 
     code = "DEADLINE_EXCEEDED"
+    IF_TOO_LARGE = "send fewer events"
+    """The remedy in a refusal that comes from a request's size, and not from the queue alone."""
 
 
 class UnavailableError(RingserveError, ConnectionError):

@@ -11,16 +11,17 @@ _WAIT_ERROR = 1.25
 def check_wait(wait_s: float, remaining_s: float) -> None:
     """The stricter rule for usual requests. It needs none of their rows, and so comes first."""
     if wait_s > _QUEUE_SHARE * remaining_s:
-        raise _refusal(f"wait {1e3 * wait_s:.1f} ms", remaining_s)
+        raise _refusal(f"wait {1e3 * wait_s:.1f} ms", remaining_s, "use another server")
 
 
 def check_work(wait_s: float, own_s: float, remaining_s: float) -> None:
     if _WAIT_ERROR * wait_s + own_s > remaining_s:
-        raise _refusal(f"wait {1e3 * wait_s:.1f} ms and take {1e3 * own_s:.1f} ms", remaining_s)
+        forecast = f"wait {1e3 * wait_s:.1f} ms and take {1e3 * own_s:.1f} ms"
+        raise _refusal(forecast, remaining_s, DeadlineExceededError.IF_TOO_LARGE)
 
 
-def _refusal(forecast: str, remaining_s: float) -> DeadlineExceededError:
+def _refusal(forecast: str, remaining_s: float, remedy: str) -> DeadlineExceededError:
     return DeadlineExceededError(
         f"refused: this would {forecast}, with {1e3 * max(remaining_s, 0):.1f} ms left; "
-        "allow more time, or use another server"
+        f"allow more time, or {remedy}"
     )
