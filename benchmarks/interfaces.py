@@ -4,22 +4,28 @@ Size is how busy an event is. For pfrich, whose event is one track, it is tracks
 """
 
 import asyncio
+import re
+import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import tritonclient.grpc as triton
 import uvloop
 from tritonclient.utils import np_to_triton_dtype
 
-from ringserve.batch import Arrays
+from ringserve.analysis.files import write_events
+from ringserve.batch import UNLIMITED, Arrays, merge
 from ringserve.bench.script import is_short
 from ringserve.bench.table import table
 from ringserve.bench.timing import in_turn, median_seconds
-from ringserve.bench.workload import requests_of, usual_requests
+from ringserve.bench.workload import arguments_of, requests_of, usual_requests
 from ringserve.client import AsyncClient, Client
-from ringserve.runtime import load
+from ringserve.runtime import Pipeline, load
 from ringserve.runtime.loading import pipeline_class
 from ringserve.server.launch import ServerProcess
 
@@ -74,6 +80,18 @@ def one_by_one(
     runner.run(send())
 
 
+def command_seconds(pipeline: Pipeline, requests: Sequence[Arrays]) -> float:
+    """A request's share of ``ringserve infer`` on a file of them all, without its start-up."""
+    batch = merge([pipeline.admit(request, UNLIMITED) for request in requests])
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "events.parquet")
+        write_events(file, pipeline.signature, arguments_of(pipeline.signature, batch))
+        command = ["infer", pipeline.bundle.name, file, "--output", file.with_stem("answers")]
+        said = subprocess.check_output([sys.executable, "-m", "ringserve.cli", *command], text=True)
+    (rate,) = re.findall(r"at ([\d,]+) a second", said)
+    return batch.events / float(rate.replace(",", "")) / len(requests)
+
+
 async def connected(address: str) -> AsyncClient:
     return AsyncClient(address)
 
@@ -106,11 +124,13 @@ def main() -> None:
                 times = median_seconds(contenders, seconds, least_calls=1)
                 times["AsyncClient"] /= REQUESTS
                 times["stream"] /= 4 * REQUESTS
+                copies = 1 + int(seconds / (REQUESTS * times["in process"]))
+                times["infer"] = command_seconds(pipeline, copies * requests)
                 hits = sum(len(request["hits"]) for request in requests) // REQUESTS
                 rows.append([name, f"{scale}x", hits, *(1e3 * time for time in times.values())])
         runner.run(waiting.close())
     print("Median ms a request, one caller")
-    print(table([["model", "size", "hits", *contenders], *rows]))
+    print(table([["model", "size", "hits", *times], *rows]))
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def requests_of(family: str, events: Arrays, events_each: int = 1) -> list[Reque
     if batch.events < events_each:
         raise UsageError(f"a request needs {events_each} events, and there are {batch.events}")
     return [
-        _arguments(signature, part) for part in batch.cut(range(0, batch.events + 1, events_each))
+        arguments_of(signature, part) for part in batch.cut(range(0, batch.events + 1, events_each))
     ]
 
 
@@ -50,6 +50,6 @@ def ring_requests(count: int, seed: int = 0) -> list[Request]:
     return requests_of("rich1", per_ring("rich1", events))[:count]
 
 
-def _arguments(signature: Signature, batch: Batch) -> Request:
+def arguments_of(signature: Signature, batch: Batch) -> Request:
     counts = {spec.counts: batch.counts[spec.name] for spec in signature.inputs}
     return {**batch.arrays, **(counts if batch.events != 1 else {})}
