@@ -1,4 +1,4 @@
-"""Calls that wait in gRPC, and calls that are refused before they are read."""
+"""Calls that wait in gRPC, are refused before they are read, or are large."""
 
 import asyncio
 import signal
@@ -7,8 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from ringserve.client import AsyncClient, Client, NotFoundError, RingserveError
+from ringserve.bench.protocols import Target
+from ringserve.bench.script import memory_mb
+from ringserve.client import (
+    AsyncClient,
+    Client,
+    NotFoundError,
+    ResourceExhaustedError,
+    RingserveError,
+)
 from ringserve.client.methods import IDENTIFY
+from ringserve.server.transports.turnstile import Turnstile
 
 from puppetry import eventually, marks, metric, request
 
@@ -142,3 +151,48 @@ def test_a_large_call_that_is_refused_unread_still_gets_the_reason(puppet_server
         return str(caught.value)
 
     assert while_busy(puppet_server, lambda _: asyncio.to_thread(call)).startswith("refused")
+
+
+@pytest.mark.parametrize("protocol", ["ringserve", "triton"])
+@pytest.mark.parametrize("hits", [100_000, 400_000])
+def test_a_waiting_request_holds_its_rows_only_once(serve_puppet, protocol, hits):
+    server = serve_puppet("--threads", 1)
+    target = Target.of("puppet", [request(hits=hits)], protocol)
+    count = 100_000_000 // len(target.requests[0])
+
+    async def growth_mb():
+        async with grpc.aio.insecure_channel(server.address) as channel:
+            calls = [
+                channel.unary_unary(PATH)(IDENTIFY.encode("puppet", None, request(seconds=60)))
+            ]
+            await asyncio.sleep(0.2)
+            before = memory_mb(server.process.pid)
+            # One by one, so that gRPC's own buffers do not count.
+            for sent in range(1, count + 1):
+                calls.append(channel.unary_unary(target.wire.unary)(target.requests[0]))
+                while metric(server, "queue_depth") < sent:
+                    await asyncio.sleep(0.001)
+            return memory_mb(server.process.pid) - before
+
+    try:
+        assert 80 < asyncio.run(asyncio.wait_for(growth_mb(), 50)) < 150
+    finally:
+        server.process.kill()
+
+
+def test_large_messages_wait_to_be_unpacked_only_up_to_a_limit():
+    async def run():
+        turnstile, inside = Turnstile(10), []
+
+        async def unpack(nbytes):
+            async with turnstile.turn(nbytes):
+                inside.append(nbytes)
+                await asyncio.sleep(0)
+                return [inside.pop(), *inside]
+
+        together = await asyncio.gather(*map(unpack, (6, 5, 4)), return_exceptions=True)
+        return *together, await unpack(99)
+
+    first, refused, fitting, alone = asyncio.run(run())
+    assert (first, fitting, alone) == ([6], [4], [99])
+    assert isinstance(refused, ResourceExhaustedError)

@@ -161,3 +161,11 @@ def test_every_other_method_is_unimplemented_and_says_so(stub, method):
     assert "does not implement" in text
     assert "ModelInfer" in text
     assert code == grpc.StatusCode.UNIMPLEMENTED
+
+
+def test_an_id_has_a_limit_since_it_waits_with_the_request(stub):
+    assert stub.ModelInfer(request(id="x" * 1024)).id == "x" * 1024
+    assert refusal(stub.ModelInfer, request(id="x" * 1025)) == (
+        INVALID,
+        "the id is too long; send at most 1024 characters",
+    )

@@ -23,7 +23,7 @@ class Worker:
         self.ready = False
         self._settings = settings
         self._repository = Repository(settings, settings.placement(index))
-        self._calls = Calls(self._repository, settings.limits)
+        self._calls = Calls(self._repository, settings)
 
     def run(self, take_port: Callable[[], int], on_ready: Callable[[], None]) -> None:
         """Serve until SIGTERM or SIGINT. ``take_port`` is asked once the models are warm."""

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 from time import monotonic, time
 from typing import Any, Protocol, TypeAlias
 
@@ -13,7 +14,6 @@ from ringserve.batch import (
     Batch,
     DeadlineExceededError,
     InternalError,
-    Limits,
     NotFoundError,
     ResourceExhaustedError,
     RingserveError,
@@ -24,8 +24,10 @@ from ringserve.server.gathering import Arrivals
 from ringserve.server.model import Model
 from ringserve.server.queue import Answer
 from ringserve.server.repository import Repository
+from ringserve.server.settings import Settings
 from ringserve.server.tally import Tally
 from ringserve.server.transports.parsing import LARGE_BYTES, parse, version_number
+from ringserve.server.transports.turnstile import Turnstile
 from ringserve.v1.raw import MODEL_HEADER, RETRY_TRAILER
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -42,6 +44,9 @@ class Codec(Protocol):
 
     def arguments(self, request: Any, signature: Signature) -> dict[str, Any]: ...
 
+    def without_rows(self, request: Any) -> Any:
+        """What the reply needs of it. Only this waits in the queue beside the batch."""
+
     def reply(self, request: Any, model: Model, answer: Answer) -> bytes: ...
 
     def stream_reply(self, reply: bytes) -> bytes: ...
@@ -52,17 +57,22 @@ class Codec(Protocol):
 class Calls:
     """Parses, validates, schedules, encodes and counts."""
 
-    def __init__(self, repository: Repository, limits: Limits) -> None:
+    def __init__(self, repository: Repository, settings: Settings) -> None:
         self.repository = repository
         self.unrouted = Tally()
         """Errors of requests that named no served model. Callers' text never becomes a label."""
         self.accepted = 0
         """Inference requests read so far, whatever became of them."""
-        self._limits = limits
+        self._limits = settings.limits
+        self._turnstile = Turnstile(settings.queue_mib << 20)
         self._arrivals: defaultdict[Codec, Arrivals] = defaultdict(Arrivals)
 
     def unary(self, codec: Codec) -> Handler:
         arrivals = self._arrivals[codec]
+
+        async def read(context: Context) -> bytes:
+            # grpc.aio never frees a read that is cancelled, nor the message in it.
+            return await arrivals.read(asyncio.shield(context.read())) or b""
 
         async def handle(_: object, context: Context) -> bytes:
             deadline = deadline_of(context)
@@ -74,10 +84,8 @@ class Calls:
                 except DeadlineExceededError as error:
                     named.lane.tally.errors[error.code] += 1
                     return refuse(context, error)
-            # grpc.aio never frees a read that is cancelled, nor the message in it.
-            data = await arrivals.read(asyncio.shield(context.read()))
             try:
-                return await self.answer(codec, data or b"", deadline, screened=named)
+                return await self.answer(codec, await read(context), deadline, screened=named)
             except RingserveError as error:
                 return refuse(context, error)
 
@@ -104,23 +112,28 @@ class Calls:
         began, tally, request = monotonic(), self.unrouted, None
         self.accepted += 1
         arrivals = self._arrivals[codec]
+        large = len(data) > LARGE_BYTES
         try:
-            request = parse(codec.request_type, data)
-            name, version, timeout_us = codec.target(request)
-            model = self.repository.find(name, version)
-            tally = model.lane.tally
-            if timeout_us:
-                deadline = min(deadline, began + 1e-6 * timeout_us)
-            if timeout_us or model is not screened:
-                model.lane.screen(deadline - began, arrivals)
-            if len(data) <= LARGE_BYTES:
-                batch = self._admit(codec, request, model)
-                answer = await model.lane.submit(batch, deadline, arrivals)
-                reply = codec.reply(request, model, answer)
-            else:
-                batch = await asyncio.to_thread(self._admit, codec, request, model)
-                answer = await model.lane.submit(batch, deadline, arrivals)
+            async with self._turnstile.turn(len(data)) if large else nullcontext():
+                request = parse(codec.request_type, data)
+                del data
+                name, version, timeout_us = codec.target(request)
+                model = self.repository.find(name, version)
+                tally = model.lane.tally
+                if timeout_us:
+                    deadline = min(deadline, began + 1e-6 * timeout_us)
+                if timeout_us or model is not screened:
+                    model.lane.screen(deadline - monotonic(), arrivals)
+                if large:
+                    batch = await asyncio.to_thread(self._admit, codec, request, model)
+                else:
+                    batch = self._admit(codec, request, model)
+                request = codec.without_rows(request)
+            answer = await model.lane.submit(batch, deadline, arrivals)
+            if large:
                 reply = await asyncio.to_thread(codec.reply, request, model, answer)
+            else:
+                reply = codec.reply(request, model, answer)
         except asyncio.CancelledError:
             tally.errors["CANCELLED"] += 1
             raise

@@ -49,6 +49,9 @@ class NativeCodec:
                 given[option.name] = getattr(request, option.name)
         return given
 
+    def without_rows(self, request: Any) -> Any:
+        return self.request_type(id=request.id)
+
     def reply(self, request: Any, model: Model, answer: Answer) -> bytes:
         if (head := model.reply_heads.get(self)) is None:
             head = model.reply_heads[self] = self._head(model)

@@ -71,6 +71,7 @@ class _Stream:
             reply = self._calls.answer(self._codec, data, self._deadline, on_stream=True)
             self._pending.append((asyncio.create_task(reply), len(data)))
             self._nbytes += len(data)
+            del data, reply
             self._has_work.set()
             while self._is_full() and not self._abandoned:
                 self._has_room.clear()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from ringserve.batch import RingserveError, Signature, quoted
+from ringserve.batch import InvalidArgumentError, RingserveError, Signature, quoted
 from ringserve.server.model import Model
 from ringserve.server.queue import Answer
 from ringserve.server.transports.parsing import version_number
@@ -16,6 +16,7 @@ from ringserve.server.transports.triton_tensors import check_outputs, read_input
 from ringserve.triton import inference_pb2 as pb
 from ringserve.triton.config import DATATYPES
 
+_LONGEST_ID = 1024
 _Reply = pb.ModelInferResponse
 _FINAL = _Reply(
     parameters={"triton_final_response": pb.InferParameter(bool_param=True)}
@@ -32,6 +33,8 @@ class TritonCodec:
         return request.model_name, version_number(request.model_version), timeout_us
 
     def arguments(self, request: pb.ModelInferRequest, signature: Signature) -> dict[str, Any]:
+        if len(request.id) > _LONGEST_ID:
+            raise InvalidArgumentError(f"the id is too long; send at most {_LONGEST_ID} characters")
         given: dict[str, Any] = read_inputs(request, signature)
         if outputs := request.outputs:
             check_outputs(outputs, signature)
@@ -43,6 +46,12 @@ class TritonCodec:
                 if option.name in parameters:
                     given[option.name] = _number(value_of(parameters[option.name]))
         return given
+
+    def without_rows(self, request: pb.ModelInferRequest) -> pb.ModelInferRequest:
+        kept, outputs = pb.ModelInferRequest(id=request.id), request.outputs
+        for index in range(len(outputs)):
+            kept.outputs.add(name=outputs[index].name)
+        return kept
 
     def reply(self, request: pb.ModelInferRequest, model: Model, answer: Answer) -> bytes:
         if (head := model.reply_heads.get(self)) is None:
