@@ -86,7 +86,7 @@ def command_seconds(pipeline: Pipeline, requests: Sequence[Arrays]) -> float:
     with TemporaryDirectory() as folder:
         file = Path(folder, "events.parquet")
         write_events(file, pipeline.signature, arguments_of(pipeline.signature, batch))
-        command = ["infer", pipeline.bundle.name, file, "--output", file.with_stem("answers")]
+        command = ["infer", pipeline.bundle.name, str(file), f"--output={folder}/answers.parquet"]
         said = subprocess.check_output([sys.executable, "-m", "ringserve.cli", *command], text=True)
     (rate,) = re.findall(r"at ([\d,]+) a second", said)
     return batch.events / float(rate.replace(",", "")) / len(requests)
