@@ -164,8 +164,8 @@ def test_every_other_method_is_unimplemented_and_says_so(stub, method):
 
 
 def test_an_id_has_a_limit_since_it_waits_with_the_request(stub):
-    assert stub.ModelInfer(request(id="x" * 1024)).id == "x" * 1024
-    assert refusal(stub.ModelInfer, request(id="x" * 1025)) == (
+    assert stub.ModelInfer(request(id="x" * 8192)).id == "x" * 8192
+    assert refusal(stub.ModelInfer, request(id="x" * 8193)) == (
         INVALID,
-        "the id is too long; send at most 1024 characters",
+        "the id is too long; send at most 8192 characters",
     )

@@ -16,7 +16,7 @@ from ringserve.server.transports.triton_tensors import check_outputs, read_input
 from ringserve.triton import inference_pb2 as pb
 from ringserve.triton.config import DATATYPES
 
-_LONGEST_ID = 1024
+_LONGEST_ID = 8192
 _Reply = pb.ModelInferResponse
 _FINAL = _Reply(
     parameters={"triton_final_response": pb.InferParameter(bool_param=True)}
