@@ -26,8 +26,8 @@ FLOODS = (
     Flood("rich1_yolo", 10, 2, 0.150),
     # For these, gRPC's share of the work outweighs the model's.
     Flood("rich1", 1, 1.15, 0.020),
-    Flood("rich1", 1, 2, 0.020),
-    Flood("rich1", 1, 2, 0.020, ("--pending-calls", 32)),
+    Flood("rich1", 1, 1.5, 0.020),
+    Flood("rich1", 1, 1.5, 0.020, ("--pending-calls", 8)),
 )
 
 

@@ -29,6 +29,8 @@ from ringserve.server.tally import Tally
 # saves two thread wake-ups, and a flood of them would fill the loop anyway.
 INLINE_S = 500e-6
 _INLINE_BATCH_S = 2e-3
+# On a crowded loop, a reply waits about this long for its turn to leave.
+_CROWDED_REPLY_S = 2e-3
 # Less work than this waits for a running batch to end. A further thread would halve the batches,
 # and cost more in passing the GIL around than it gains.
 THREAD_S = 1e-3
@@ -57,6 +59,7 @@ class Lane:
         self._running_cost = 0.0
         self._dispatch_due = self._crowded = self._on_loop = False
         self._gathering: asyncio.Task[None] | None = None
+        self._gathering_since = 0.0
 
     async def submit(self, batch: Batch, deadline: float, arrivals: Arrivals) -> Answer:
         """Answer ``batch`` by ``deadline``, on the `time.monotonic` clock, or refuse it at once."""
@@ -102,7 +105,11 @@ class Lane:
     def _wait_s(self) -> float:
         ahead = self.queue.cost + self._running_cost
         threads = 1 if self._on_loop else self._threads
-        return self._queue_pace.predict(ahead / threads) if ahead else 0.0
+        # The longer a rush of calls has lasted, the longer it is likely to go on.
+        return self._held_s() + (self._queue_pace.predict(ahead / threads) if ahead else 0.0)
+
+    def _held_s(self) -> float:
+        return monotonic() - self._gathering_since if self._gathering else 0.0
 
     def _dispatch_soon(self, arrivals: Arrivals) -> None:
         if not self._dispatch_due:
@@ -111,20 +118,19 @@ class Lane:
 
     def _dispatch(self, arrivals: Arrivals) -> None:
         if (self._crowded or arrivals.under_way) and self._suits_loop():
+            self._gathering_since = monotonic()
             self._gathering = asyncio.create_task(self._gather_and_start(arrivals))
         else:
             self._start(arrivals)
 
     async def _gather_and_start(self, arrivals: Arrivals) -> None:
-        began = monotonic()
         await arrivals.pause()
-        self._gathering = None
-        self._start(arrivals, monotonic() - began)
+        self._start(arrivals)
 
-    def _start(self, arrivals: Arrivals, held_s: float = 0.0) -> None:
-        self._dispatch_due = False
+    def _start(self, arrivals: Arrivals) -> None:
+        held_s, self._gathering, self._dispatch_due = self._held_s(), None, False
         with self._lock:
-            entries = self._take_for_loop() if self._suits_loop() else []
+            entries = self._take_for_loop(held_s) if self._suits_loop() else []
             self._on_loop = bool(entries) or (self._on_loop and not self.queue.depth)
             self._crowded = len(entries) + self.queue.depth > 1
             if not entries:
@@ -140,9 +146,10 @@ class Lane:
         # Not the present pace: work is slower on a thread, and would never find its way back.
         return self._pace.when_calm(self.queue.cost / depth) < self._inline_s
 
-    def _take_for_loop(self) -> list[Entry]:
+    def _take_for_loop(self, held_s: float) -> list[Entry]:
         budget = min(self._pace.cost_within(_INLINE_BATCH_S), self._pipeline.batch_cost)
-        return self.queue.take(budget, self._pace, monotonic(), at_least_one=False)
+        spare_s = min(held_s, _CROWDED_REPLY_S)
+        return self.queue.take(budget, self._pace, monotonic() + spare_s, at_least_one=False)
 
     def _wake_threads(self) -> None:
         worth = int(self._pace.predict(self.queue.cost) / self._thread_s) or int(not self._awake)

@@ -37,7 +37,7 @@ class Settings:
     queue_rows: int = setting(16_000_000, "most input rows waiting for one model")
     queue_mib: int = setting(128, "most MiB waiting for one model")
     pending_calls: int = setting(
-        20_000, "most calls that gRPC holds for a busy event loop; a trigger should set about 32"
+        20_000, "most calls that gRPC holds for a busy event loop; a trigger should set about 8"
     )
     poll: float = setting(1.0, "seconds between looks at the models folder; 0 never looks again")
     keep_versions: int = setting(0, "serve only this many newest versions of a model; 0 serves all")
