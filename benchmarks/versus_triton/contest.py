@@ -5,6 +5,7 @@ import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
+from math import isnan
 from statistics import median
 from time import perf_counter
 from typing import NamedTuple, TypeVar
@@ -17,7 +18,7 @@ from ringserve.runtime import Pipeline
 T = TypeVar("T")
 Call = Callable[[Arrays], Awaitable[Arrays]]
 Trial = Callable[[float], Awaitable[float]]
-"""Runs one set-up for about that many seconds, and gives its figure."""
+"""Runs one set-up for about that many seconds, and gives its figure, or NaN if it failed."""
 
 _FINALISTS = 2
 _ROUNDS = 3
@@ -59,15 +60,17 @@ class Contest:
         for _ in range(_ROUNDS):
             for side, found in zip(sides, figures, strict=True):
                 for setup, values in found.items():
-                    values.append(await self._run(side, setup, self.seconds))
+                    if not isnan(figure := await self._run(side, setup, self.seconds)):
+                        values.append(figure)
         pick = min if lower_wins else max
-        return tuple(pick(Best(median(v), setup) for setup, v in f.items()) for f in figures)
+        return tuple(pick(Best(median(v), setup) for setup, v in f.items() if v) for f in figures)
 
     async def _qualify(self, side: Mapping[str, Trial], lower_wins: bool) -> list[str]:
         if len(side) <= _FINALISTS:
             return list(side)
         heats = {setup: await self._run(side, setup, self.seconds / 2) for setup in side}
-        return sorted(heats, key=heats.__getitem__, reverse=not lower_wins)[:_FINALISTS]
+        finished = [setup for setup, figure in heats.items() if not isnan(figure)]
+        return sorted(finished, key=heats.__getitem__, reverse=not lower_wins)[:_FINALISTS]
 
     async def _run(self, side: Mapping[str, Trial], setup: str, seconds: float) -> float:
         figure = await side[setup](seconds)

@@ -1,6 +1,7 @@
 """The same pipeline in both servers, so that only the servers and their clients differ."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -27,7 +28,6 @@ _Analyze = Callable[[str, int, float], dict[str, str]]
 
 MODEL = "rich1"
 _CALLERS = 100
-_RESTARTS = 3
 _KINDS = {"unary": ("blocking", "asynchronous"), "stream": ("stream",)}
 _BATCHED = [Tuning(instances, delay_us=delay) for instances in (1, 2) for delay in (0, 2000)]
 _PROMPT = [Tuning(), Tuning(batching=False)]
@@ -106,14 +106,14 @@ async def whole_events(contest: Contest) -> list[Row]:
 
 
 def _on_triton(triton: Triton, model: str, data: Path, *load: Any) -> dict[str, str]:
-    """This Triton sometimes dies under perf_analyzer. That turn is then run again."""
-    for _ in range(_RESTARTS):
+    """This Triton sometimes dies under perf_analyzer. A turn that fails twice has no figures."""
+    for _ in range(2):
         try:
             return perf_analyzer(triton.address, model, data, *load)
         except AnalyzerError as error:
             print(f"{error}; restarting Triton", file=sys.stderr)
             triton.restart()
-    return perf_analyzer(triton.address, model, data, *load)
+    return defaultdict(lambda: "nan")
 
 
 async def _analyzed(
