@@ -12,9 +12,11 @@ from ringserve.bench.script import is_short, memory_mb
 from ringserve.bench.workload import ring_requests, usual_requests
 from ringserve.server.launch import ServerProcess
 from ringserve.server.scrape import scrape
+from ringserve.v1.raw import MODEL_HEADER
 
 CALLERS = 32
 STEPS = 10
+WITH_DEADLINE = {"timeout": 60, "metadata": ((MODEL_HEADER, "rich1"),)}
 
 
 async def send(address: str, targets: list[Target], count: int) -> int:
@@ -29,7 +31,7 @@ async def send(address: str, targets: list[Target], count: int) -> int:
                 target = targets[turn := number // 10 % len(targets)]
                 request = target.requests[number % len(target.requests)]
                 if number % 10:
-                    await unary[turn](request)
+                    await unary[turn](request, **(WITH_DEADLINE if number % 2 else {}))
                     continue
                 # Some are streams, left with replies unread; all go at a varying moment.
                 if number % 70:

@@ -1,12 +1,15 @@
 """Calls that wait in gRPC, are refused before they are read, or are large."""
 
 import asyncio
+import math
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from statistics import median
 
 import grpc
 import pytest
 
+from ringserve.batch import UNLIMITED, DeadlineExceededError
 from ringserve.bench.protocols import Target
 from ringserve.bench.script import memory_mb
 from ringserve.client import (
@@ -17,6 +20,10 @@ from ringserve.client import (
     RingserveError,
 )
 from ringserve.client.methods import IDENTIFY
+from ringserve.runtime import load
+from ringserve.server.gathering import Arrivals
+from ringserve.server.model import Model
+from ringserve.server.settings import Settings
 from ringserve.server.transports.turnstile import Turnstile
 
 from puppetry import eventually, marks, metric, request
@@ -45,7 +52,7 @@ def burst(server, count, **options):
 def test_a_burst_of_cheap_calls_shares_batches_and_loses_none(puppet_server):
     replies = burst(puppet_server, 1500, retries=0)
     assert [marks(reply) for reply in replies] == [[i] for i in range(1500)]
-    assert max(reply.timing.batch_requests for reply in replies) >= 8
+    assert median(reply.timing.batch_requests for reply in replies) >= 4
 
 
 def test_calls_past_the_pending_limit_are_dropped_and_can_be_retried(serve_puppet):
@@ -196,3 +203,27 @@ def test_large_messages_wait_to_be_unpacked_only_up_to_a_limit():
     first, refused, fitting, alone = asyncio.run(run())
     assert (first, fitting, alone) == ([6], [4], [99])
     assert isinstance(refused, ResourceExhaustedError)
+
+
+def test_a_rush_counts_as_waiting_for_only_as_long_as_it_lasts(puppet_models):
+    pipeline = load(puppet_models)
+    lane, batch = Model(pipeline, Settings()).lane, pipeline.admit(request(7), UNLIMITED)
+
+    class Rush(Arrivals):
+        under_way, over = True, asyncio.Event()
+
+        async def pause(self):
+            await self.over.wait()
+
+    async def run():
+        rush = Rush()
+        held = asyncio.create_task(lane.submit(batch, math.inf, rush))
+        await asyncio.sleep(0.1)
+        with pytest.raises(DeadlineExceededError, match="would wait"):
+            lane.screen(0.05, rush)
+        rush.over.set()
+        answer = await held
+        lane.screen(0.001, rush)
+        return answer.outputs["probabilities"][0, 0]
+
+    assert asyncio.run(run()) == 7

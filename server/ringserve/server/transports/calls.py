@@ -76,7 +76,7 @@ class Calls:
 
         async def handle(_: object, context: Context) -> bytes:
             deadline = deadline_of(context)
-            # Under overload most calls end here, for half of what it costs to read them first.
+            # Under overload most calls end here, which costs less than reading them first.
             named = self._model_in_header(context) if deadline < math.inf else None
             if named:
                 try:
