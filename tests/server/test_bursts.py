@@ -26,7 +26,7 @@ from ringserve.server.model import Model
 from ringserve.server.settings import Settings
 from ringserve.server.transports.turnstile import Turnstile
 
-from puppetry import eventually, marks, metric, request
+from puppetry import behind_a_busy_model, eventually, marks, metric, request
 
 PATH = "/ringserve.v1.Inference/Identify"
 
@@ -77,18 +77,14 @@ def test_a_message_that_never_comes_holds_up_no_other(puppet_server):
 
 
 def while_busy(server, scenario):
-    """Run ``scenario(channel)`` while the puppet has 0.9 s of work ahead."""
+    """As `behind_a_busy_model`, with a bare channel in place of the client."""
 
-    async def run():
+    async def on_a_channel(_):
         async with grpc.aio.insecure_channel(server.address) as channel:
             await channel.channel_ready()
-            work = channel.unary_unary(PATH)(IDENTIFY.encode("puppet", None, request(seconds=0.9)))
-            await asyncio.sleep(0.1)
-            outcome = await scenario(channel)
-            await work
-            return outcome
+            return await scenario(channel)
 
-    return asyncio.run(run())
+    return behind_a_busy_model(server, on_a_channel, seconds=0.9)
 
 
 @pytest.mark.parametrize("header", ["puppet", "puppet/1"])

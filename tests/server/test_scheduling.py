@@ -21,22 +21,7 @@ from ringserve.client import (
 )
 from ringserve.client.methods import IDENTIFY
 
-from puppetry import GIVES_NAN, RAISES, eventually, marks, metric, request
-
-
-def behind_a_busy_model(server, scenario, seconds=0.6):
-    """Run ``scenario(client)`` while the puppet's one thread is taken."""
-
-    async def run():
-        async with AsyncClient(server.address, merge=False, retries=0) as client:
-            await client.models()
-            blocker = asyncio.create_task(client.identify("puppet", **request(seconds=seconds)))
-            await asyncio.sleep(0.1)
-            outcome = await scenario(client)
-            await blocker
-            return outcome
-
-    return asyncio.run(run())
+from puppetry import GIVES_NAN, RAISES, behind_a_busy_model, eventually, marks, metric, request
 
 
 def all_at_once(requests, **options):
@@ -217,6 +202,7 @@ def test_calls_cancelled_as_they_arrive_are_freed(serve_puppet):
                 await unary(message)
         return memory_mb(server.process.pid)
 
-    before = asyncio.run(memory_after(30))
+    # The heap takes about this long to reach the size that such bursts need.
+    before = asyncio.run(memory_after(300))
     assert asyncio.run(memory_after(150)) - before < 8
     assert [line for line in server.log if line.get("level") != "info"] == []

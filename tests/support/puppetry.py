@@ -1,11 +1,13 @@
 """Bundles of the puppet pipeline, and requests for it."""
 
+import asyncio
 import runpy
 import time
 from pathlib import Path
 
 import numpy as np
 
+from ringserve.client import AsyncClient
 from ringserve.export.writer import Destination, write_bundle
 from ringserve.runtime import Manifest
 from ringserve.server.scrape import scrape
@@ -31,6 +33,21 @@ def write_puppet(models, name="puppet", note=b""):
     return write_bundle(
         Destination(models, name), manifest, {"note": note}, request(1, seconds=0.02)
     )
+
+
+def behind_a_busy_model(server, scenario, seconds=0.6):
+    """Run ``scenario(client)`` while the puppet's one thread is taken."""
+
+    async def run():
+        async with AsyncClient(server.address, merge=False, retries=0) as client:
+            await client.models()
+            blocker = asyncio.create_task(client.identify("puppet", **request(seconds=seconds)))
+            await asyncio.sleep(0.1)
+            outcome = await scenario(client)
+            await blocker
+            return outcome
+
+    return asyncio.run(run())
 
 
 def metric(server, name, **labels):

@@ -38,12 +38,13 @@ def test_a_set_up_with_other_answers_is_refused(rich1):
         asyncio.run(checked({"shifted": shifted}, rich1.events, pipeline))
 
 
+def trial(*figures):
+    remaining = iter(figures)
+    return lambda seconds: asyncio.sleep(0, next(remaining))
+
+
 @pytest.mark.parametrize(("lower_wins", "best"), [(False, Best(8, "high")), (True, Best(2, "low"))])
 def test_each_side_counts_with_the_median_of_its_best_set_up(lower_wins, best):
-    def trial(*figures):
-        remaining = iter(figures)
-        return lambda seconds: asyncio.sleep(0, next(remaining))
-
     # The first figure of each is its heat, in which "fluke" looks the highest.
     side = {"low": trial(1, 2, 1, 9), "high": trial(7, 8, 9, 3), "fluke": trial(9, 5, 5, 50)}
     found = Contest(1, ()).decide(side, {"only": trial(4, 6, 5)}, lower_wins=lower_wins)
@@ -51,9 +52,5 @@ def test_each_side_counts_with_the_median_of_its_best_set_up(lower_wins, best):
 
 
 def test_a_turn_that_failed_counts_for_nothing():
-    def trial(*figures):
-        remaining = iter(figures)
-        return lambda seconds: asyncio.sleep(0, next(remaining))
-
     side = {"dead": trial(np.nan), "frail": trial(5, 6, np.nan, 8), "slow": trial(1, 1, 1, 1)}
     assert asyncio.run(Contest(0, ()).decide(side)) == (Best(7, "frail"),)
