@@ -21,6 +21,7 @@ from ringserve.bench.table import table
 from ringserve.bench.timing import median_seconds
 from ringserve.bench.workload import simulated
 from ringserve.runtime import load
+from ringserve.runtime.registry import family
 
 FORMATS = {"TTree": "tree.root", "RNTuple": "rntuple.root", "Parquet": "events.parquet"}
 # In the smaller file. Ten times as many take about half a second.
@@ -73,7 +74,7 @@ def main() -> None:
     args = parser.parse_args()
     pipeline = load(args.model)
     model, signature = Model.in_process(pipeline), pipeline.signature
-    most = args.events or EVENTS[pipeline.detector]
+    most = args.events or EVENTS[str(family(pipeline.bundle.manifest.pipeline).detector)]
     if args.file:
         events = read_events(args.file, signature, Layout(entries=most))
     else:

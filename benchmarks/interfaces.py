@@ -9,7 +9,6 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -25,8 +24,7 @@ from ringserve.bench.table import table
 from ringserve.bench.timing import in_turn, median_seconds
 from ringserve.bench.workload import arguments_of, requests_of, usual_requests
 from ringserve.client import AsyncClient, Client
-from ringserve.runtime import Pipeline, load
-from ringserve.runtime.loading import pipeline_class
+from ringserve.runtime import Pipeline, load, registry
 from ringserve.server.launch import ServerProcess
 
 SCALES = (0.1, 1, 10)
@@ -35,10 +33,10 @@ SEED = 77
 
 
 def sized_requests(family: str, scale: float) -> list[Arrays]:
-    detector = pipeline_class(family).detector
+    detector = registry.family(family).detector
     if detector == "pfrich":
         return usual_requests(family, REQUESTS, round(10 * scale), SEED)
-    simulation = import_module(f"ringserve.detectors.{detector}.simulation")
+    simulation = registry.tool(family, "simulate")
     usual = simulation.Settings()
     if detector == "rich1":
         settings = simulation.Settings(

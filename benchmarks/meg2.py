@@ -25,13 +25,13 @@ from ringserve.detectors.meg2.padding import Padder
 from ringserve.detectors.meg2.selector import Selector
 from ringserve.detectors.meg2.signature import MAX_HITS, SIGNATURE
 from ringserve.detectors.meg2.simulation import Settings, simulate
-from ringserve.export.meg2 import write_untrained
+from ringserve.detectors.meg2.transformer.export.bundle import write_untrained
+from ringserve.detectors.meg2.transformer.stored import NETWORK, read_selector
+from ringserve.detectors.meg2.transformer.train.baseline import Baseline
 from ringserve.export.writer import Destination
 from ringserve.runtime import Bundle
 from ringserve.runtime.engines.ort import ort
-from ringserve.runtime.pipelines.meg2.stored import NETWORK, read_selector
 from ringserve.server.launch import ServerProcess
-from ringserve.training.meg2.baseline import Baseline
 
 Request = dict[str, Any]
 

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ringserve.batch import Floats, Status, read_only
-from ringserve.detectors.rich1.bins import Bin, Binning, derive_bins, edges_of, find_bins
 from ringserve.detectors.rich1.geometry import SPECIES, Detector, track_status
-from ringserve.detectors.rich1.images import Imager, Recipe
-from ringserve.export.rich1_yolo.graphs import plain_graph
-from ringserve.export.rich1_yolo.weights import Weights
+from ringserve.detectors.rich1.yolo.bins import Bin, Binning, derive_bins, edges_of, find_bins
+from ringserve.detectors.rich1.yolo.export.graphs import plain_graph
+from ringserve.detectors.rich1.yolo.export.weights import Weights
+from ringserve.detectors.rich1.yolo.images import Imager, Recipe
 from ringserve.runtime.engines.ort import ort
 
 PAPER_IMAGE = Recipe(size=64)

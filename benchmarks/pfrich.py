@@ -17,10 +17,10 @@ from ringserve.bench.table import table
 from ringserve.bench.timing import in_turn, median_seconds
 from ringserve.bench.workload import requests_of
 from ringserve.client import Client
+from ringserve.detectors.pfrich.hybrid.pipeline import ENCODER, PfrichPipeline
 from ringserve.detectors.pfrich.simulation import Settings, simulate
 from ringserve.runtime import load
 from ringserve.runtime.engines.ort import ort
-from ringserve.runtime.pipelines.pfrich.pipeline import ENCODER, PfrichPipeline
 from ringserve.server.launch import ServerProcess
 
 Calls = dict[str, Callable[[], object]]

@@ -16,9 +16,9 @@ from ringserve.bench.table import table
 from ringserve.client import Client
 from ringserve.detectors.pfrich.features import ETA, MOMENTUM
 from ringserve.detectors.pfrich.geometry import SPECIES
+from ringserve.detectors.pfrich.hybrid.pipeline import PfrichPipeline
 from ringserve.detectors.pfrich.simulation import simulate
 from ringserve.runtime import load
-from ringserve.runtime.pipelines.pfrich.pipeline import PfrichPipeline
 from ringserve.server.launch import ServerProcess
 
 MOMENTUM_BINS = list(pairwise((1, 2, 3, 4, 5, 6.5, 7.5, 9, 10, 11, 12)))

@@ -14,8 +14,7 @@ import grpc
 from ringserve.bench.protocols import Target
 from ringserve.bench.table import table
 from ringserve.bench.workload import usual_requests
-from ringserve.runtime.bundle import SHIPPED, catalogue
-from ringserve.runtime.loading import pipeline_class
+from ringserve.runtime.registry import pipeline_class, shipped_models
 from ringserve.server.launch import ServerProcess
 from ringserve.triton import inference_pb2 as pb
 from ringserve.triton.config import SERVICE
@@ -61,7 +60,7 @@ def compare(channel: grpc.Channel, model: str, seconds: float) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(catalogue(SHIPPED)))
+    parser.add_argument("models", nargs="*", default=list(shipped_models()))
     parser.add_argument("--seconds", type=float, default=3.0, help="for each model")
     args = parser.parse_args()
     with (

@@ -29,20 +29,20 @@ from ringserve.bench.table import table
 from ringserve.bench.timing import in_turn, median_seconds
 from ringserve.bench.workload import requests_of, simulated
 from ringserve.client import Client
-from ringserve.detectors.rich1.bins import UNGROUPED, Bin
 from ringserve.detectors.rich1.geometry import KAON, PION, SPECIES, Detector
-from ringserve.detectors.rich1.images import Imager
 from ringserve.detectors.rich1.signature import SIGNATURE
 from ringserve.detectors.rich1.simulation import Settings
-from ringserve.export.rich1_yolo.bundle import Opaque, networks_of, write_model
-from ringserve.export.rich1_yolo.events import images_in
-from ringserve.export.rich1_yolo.graphs import plain_graph
-from ringserve.export.rich1_yolo.int8 import quantise
-from ringserve.export.rich1_yolo.packaging import Packaging
+from ringserve.detectors.rich1.yolo.bins import UNGROUPED, Bin
+from ringserve.detectors.rich1.yolo.contents import Contents
+from ringserve.detectors.rich1.yolo.export.bundle import Opaque, networks_of, write_model
+from ringserve.detectors.rich1.yolo.export.events import images_in
+from ringserve.detectors.rich1.yolo.export.graphs import plain_graph
+from ringserve.detectors.rich1.yolo.export.int8 import quantise
+from ringserve.detectors.rich1.yolo.export.packaging import Packaging
+from ringserve.detectors.rich1.yolo.images import Imager
 from ringserve.export.writer import Destination
 from ringserve.runtime import Bundle
 from ringserve.runtime.loading import locate
-from ringserve.runtime.pipelines.rich1_yolo.contents import Contents
 from ringserve.server.launch import ServerProcess
 
 RANGES = ((2, 3), (3, 10), (10, 60), (60, 100), (3, 60), (2, 100))

@@ -18,8 +18,8 @@ from ringserve.bench.table import table
 from ringserve.cli.main import main as ringserve
 from ringserve.client import Client
 from ringserve.detectors.rich1.geometry import PDG_CODES, Detector
-from ringserve.detectors.rich1.images import Imager, Recipe
 from ringserve.detectors.rich1.simulation import simulate
+from ringserve.detectors.rich1.yolo.images import Imager, Recipe
 from ringserve.runtime import Bundle
 from ringserve.server.launch import ServerProcess
 

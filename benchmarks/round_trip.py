@@ -16,7 +16,7 @@ def main() -> None:
     seconds = 0.1 if is_short(__doc__) else 4.0
     cases = {
         "rich1, an event": ("rich1", usual_requests("rich1", 64)),
-        "rich1, a ring": ("rich1", ring_requests(64)),
+        "rich1, a ring": ("rich1", ring_requests("rich1", 64)),
         "pfrich, a track": ("pfrich", usual_requests("pfrich", 64)),
     }
     rows: list[tuple[object, ...]] = [("request", "round trip us", "empty call us", "ratio")]

@@ -8,13 +8,13 @@ import os
 import subprocess
 import sys
 
-from ringserve.detectors.kernel_cache import AHEAD, runnable_targets
+from ringserve.jit.cache import AHEAD, runnable_targets
 from ringserve.runtime import load
-from ringserve.runtime.bundle import SHIPPED, catalogue
+from ringserve.runtime.registry import shipped_models
 
 
 def run_shipped_models() -> None:
-    for name in catalogue(SHIPPED):
+    for name in shipped_models():
         load(name)
         load(name, offload="all")  # The kernels that feed a GPU.
 

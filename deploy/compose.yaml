@@ -7,9 +7,11 @@ services:
     build: {context: .., target: cpu}
     image: ringserve:0.1.0-cpu
     pull_policy: build
-    command: [serve, --models, /models]
+    environment:
+      # Without MODELS it serves the shipped models, and what is mounted is not read.
+      RINGSERVE_MODELS: ${MODELS:+/models}
     volumes:
-      - ${MODELS:-../core/ringserve/runtime/shipped}:/models:ro
+      - ${MODELS:-./compose}:/models:ro
     ports: ["127.0.0.1:8000:8000", "127.0.0.1:8001:8001", "127.0.0.1:8002:8002"]
     read_only: true
     cap_drop: [ALL]

@@ -16,7 +16,7 @@ from hypothesis import settings
 from ringserve.client import Client
 from ringserve.server.launch import ServerProcess
 
-import puppetry
+import fake_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -43,26 +43,26 @@ def serve():
 
 
 @pytest.fixture
-def puppet_models(tmp_path):
-    """A models folder with version 1 of the puppet."""
-    puppetry.write_puppet(tmp_path / "models")
+def fake_models(tmp_path):
+    """A models folder with version 1 of the fake."""
+    fake_model.write_fake(tmp_path / "models")
     return tmp_path / "models"
 
 
 @pytest.fixture
-def serve_puppet(serve, puppet_models):
-    """As `serve`, for `puppet_models`."""
+def serve_fake(serve, fake_models):
+    """As `serve`, for `fake_models`."""
     return lambda *options, **environment: serve(
-        "--models", puppet_models, *options, environment=puppetry.ENVIRONMENT | environment
+        "--models", fake_models, *options, environment=fake_model.ENVIRONMENT | environment
     )
 
 
 @pytest.fixture(scope="session")
-def puppet_server(tmp_path_factory):
-    """One thread for each of two puppets, "puppet" and "other"."""
-    models = tmp_path_factory.mktemp("puppets")
-    for name in ("puppet", "other"):
-        puppetry.write_puppet(models, name)
+def fake_server(tmp_path_factory):
+    """One thread for each of two fakes, "fake" and "other"."""
+    models = tmp_path_factory.mktemp("fakes")
+    for name in ("fake", "other"):
+        fake_model.write_fake(models, name)
     options = ("--models", models, "--threads", 1, "--queue-mib", 4)
-    with ServerProcess(*options, environment=puppetry.ENVIRONMENT) as process:
+    with ServerProcess(*options, environment=fake_model.ENVIRONMENT) as process:
         yield process

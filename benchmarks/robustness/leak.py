@@ -47,7 +47,7 @@ async def send(address: str, targets: list[Target], count: int) -> int:
 
 def main() -> None:
     total = 3000 if is_short(__doc__) else 1_000_000
-    requests = ring_requests(61) + usual_requests("rich1", 6)
+    requests = ring_requests("rich1", 61) + usual_requests("rich1", 6)
     targets = [Target.of("rich1", requests, "ringserve"), Target.of("rich1", requests, "triton")]
     with ServerProcess("--only", "rich1") as server:
         readings, cancelled = [], []

@@ -9,15 +9,15 @@ import onnx
 
 from ringserve.batch import UNLIMITED, Arrays, Floats, offsets
 from ringserve.detectors.meg2.padding import Padder
+from ringserve.detectors.meg2.transformer.answers import keep, probabilities_of
+from ringserve.detectors.meg2.transformer.pipeline import Meg2Pipeline
+from ringserve.detectors.meg2.transformer.stored import NETWORK
 from ringserve.detectors.pfrich.answers import answers
 from ringserve.detectors.pfrich.features import EMBEDDING, compute_features
-from ringserve.export.rich1_yolo.bundle import networks_of
-from ringserve.export.rich1_yolo.graphs import plain_graph
-from ringserve.runtime.pipelines.meg2.answers import keep, probabilities_of
-from ringserve.runtime.pipelines.meg2.pipeline import Meg2Pipeline
-from ringserve.runtime.pipelines.meg2.stored import NETWORK
-from ringserve.runtime.pipelines.pfrich.pipeline import ENCODER, TREES, PfrichPipeline
-from ringserve.runtime.pipelines.rich1_yolo.pipeline import YoloPipeline
+from ringserve.detectors.pfrich.hybrid.pipeline import ENCODER, TREES, PfrichPipeline
+from ringserve.detectors.rich1.yolo.export.bundle import networks_of
+from ringserve.detectors.rich1.yolo.export.graphs import plain_graph
+from ringserve.detectors.rich1.yolo.pipeline import YoloPipeline
 from versus_triton.server import Model, Tensors, Tuning
 
 Remote = Callable[[str, Arrays], Awaitable[Floats]]

@@ -35,7 +35,7 @@ _PROMPT = [Tuning(), Tuning(batching=False)]
 
 async def single_rings(contest: Contest) -> list[Row]:
     """Each server's own Python client, with many callers that hold one ring each."""
-    pipeline, rings = load(MODEL), ring_requests(500)
+    pipeline, rings = load(MODEL), ring_requests("rich1", 500)
     with (
         _servers(contest, pipeline, _BATCHED) as (ours, theirs),
         empty_server(contest.prefix) as empty,

@@ -16,7 +16,7 @@ from typing import Any
 from support import CHART, background, begin, expect, free_ports, render, run, wait_until
 
 from ringserve.client import Client, Tls
-from ringserve.runtime.bundle import SHIPPED
+from ringserve.runtime.registry import shipped_models
 from ringserve.server.launch import ServerProcess
 
 EVERYTHING = ("--values", Path(__file__).with_name("every-feature.yaml"))
@@ -148,7 +148,8 @@ def check_arguments(folder: Path) -> None:
     deployment = render(*EVERYTHING, "--set=gpu.count=0,shutdown.drainDelaySeconds=0")["Deployment"]
     [container] = deployment["spec"]["template"]["spec"]["containers"]
     mounts = {each["name"]: folder / each["mountPath"][1:] for each in container["volumeMounts"]}
-    shutil.copytree(SHIPPED, mounts["models"] / "production")
+    for name, folder in shipped_models().items():
+        shutil.copytree(folder, mounts["models"] / "production" / name)
     public, key = certificate(mounts["tls"])
     shutil.copy(public, mounts["tls"] / "ca.crt")
     mounts["token"].mkdir()

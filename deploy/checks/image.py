@@ -16,9 +16,9 @@ from support import DEPLOY, background, begin, expect, fetch, free_ports, run, w
 
 from ringserve.bench.workload import usual_requests
 from ringserve.client import Client
-from ringserve.detectors.kernel_cache import runnable_targets
+from ringserve.jit.cache import runnable_targets
 from ringserve.runtime import load
-from ringserve.runtime.bundle import SHIPPED, catalogue
+from ringserve.runtime.registry import shipped_models
 
 STRANGER = 54321
 """A user id that the image does not know."""
@@ -31,9 +31,9 @@ exec chroot --userspec={STRANGER}:{STRANGER} "$0" "$@"
 """
 COMPILATIONS = """
 from numba.core import event
-from ringserve.runtime import bundle, load
+from ringserve.runtime import load, registry
 with event.install_recorder("numba:compile") as record:
-    for name in bundle.catalogue(bundle.SHIPPED):
+    for name in registry.shipped_models():
         load(name)
 print(*{str(each.data["dispatcher"]) for _, each in record.buffer}, end="")
 """
@@ -109,7 +109,7 @@ def check_serving(image: Image) -> None:
 
 def check_answers(port: int) -> None:
     with Client(f"127.0.0.1:{port}") as client:
-        for name in catalogue(SHIPPED):
+        for name in shipped_models():
             model = load(name)
             [request] = usual_requests(model.bundle.manifest.pipeline, 1, events_each=4)
             began = time.monotonic()

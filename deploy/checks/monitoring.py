@@ -18,7 +18,8 @@ from support import CHART, background, begin, expect, fetch, free_ports, render,
 
 from ringserve.bench.workload import usual_requests
 from ringserve.client import Client, RingserveError
-from ringserve.runtime.bundle import MANIFEST, SHIPPED
+from ringserve.runtime.bundle import MANIFEST
+from ringserve.runtime.registry import shipped_models
 from ringserve.server.launch import ServerProcess
 
 JOB, NAMESPACE = "ringserve-headless", "ringserve"
@@ -65,7 +66,7 @@ class Prometheus:
 
 def start_servers(stack: ExitStack, folder: Path) -> list[ServerProcess]:
     """Only the first has rich1_yolo, and the second has a bundle that it must refuse."""
-    shutil.copytree(SHIPPED / "rich1", folder / "rich1")
+    shutil.copytree(shipped_models()["rich1"], folder / "rich1")
     (folder / "rich1" / "2").mkdir()
     (folder / "rich1" / "2" / MANIFEST).write_text("cut short")
     options = [("--only", "rich1", "rich1_yolo"), ("--models", folder)]

@@ -9,7 +9,7 @@ from ringserve.bench.report import results_table
 from ringserve.cli.main import main
 from ringserve.server.scrape import scrape
 
-from puppetry import request
+from fake_model import request
 
 
 @pytest.mark.parametrize("protocol", ["ringserve", "triton"])
@@ -31,9 +31,9 @@ def test_a_sweep_of_a_mix_is_reported_three_ways(server, tmp_path, capsys, proto
     assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_an_open_loop_keeps_sending_and_counts_the_queue(puppet_server):
-    target = Target.of("puppet", [request(seconds=0.02)])
-    (result,) = measure(puppet_server.address, [target], Load(rate=150, seconds=0.5, warm_up=0))
+def test_an_open_loop_keeps_sending_and_counts_the_queue(fake_server):
+    target = Target.of("fake", [request(seconds=0.02)])
+    (result,) = measure(fake_server.address, [target], Load(rate=150, seconds=0.5, warm_up=0))
     assert result.sent > 50
     assert result.in_time_per_s <= 50
     assert result.p50_ms > 150
@@ -41,17 +41,17 @@ def test_an_open_loop_keeps_sending_and_counts_the_queue(puppet_server):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_refusals_are_counted_apart(puppet_server, stream):
-    target = Target.of("puppet", [request(seconds=100)], stream_timeout=5)
+def test_refusals_are_counted_apart(fake_server, stream):
+    target = Target.of("fake", [request(seconds=100)], stream_timeout=5)
     load = Load(rate=50, seconds=0.3, warm_up=0, deadline=5, stream=stream)
-    (result,) = measure(puppet_server.address, [target], load)
+    (result,) = measure(fake_server.address, [target], load)
     assert result.refused == result.sent > 0
     assert (result.in_time_per_s, result.late, result.failed) == (0, 0, {})
 
 
-def test_it_says_when_the_generator_is_the_limit(puppet_server):
+def test_it_says_when_the_generator_is_the_limit(fake_server):
     load = Load(rate=200_000, seconds=0.002, warm_up=0)
-    results = measure(puppet_server.address, [Target.of("other", [request()])], load)
+    results = measure(fake_server.address, [Target.of("other", [request()])], load)
     assert "the generator is itself the limit" in results_table(results)
 
 

@@ -31,18 +31,18 @@ def models(tmp_path_factory):
 
 @pytest.fixture
 def offloaded(monkeypatch):
-    """Loads a model on the GPU's path, and gives its bundle and the blanks of each graph."""
+    """Loads a model on the GPU's path, and gives its bundle and the buckets of each graph."""
 
     def opened(model):
-        blanks, real = {}, Pipeline.device_engine
+        buckets, real = {}, Pipeline.device_engine
         monkeypatch.setattr(
             Pipeline,
             "device_engine",
-            lambda self, file, shapes: real(self, file, blanks.setdefault(file, shapes)),
+            lambda self, file, shapes: real(self, file, buckets.setdefault(file, shapes)),
         )
         bundle = load(model, offload="all").bundle
-        assert blanks
-        return bundle, blanks
+        assert buckets
+        return bundle, buckets
 
     return opened
 
@@ -104,8 +104,8 @@ def test_fused_and_plain_dispatch_agree(models):
 
 @pytest.mark.parametrize("name", [*UNTRAINED, *SHIPPED_WITH_NETWORKS])
 def test_graphs_for_the_gpu_can_be_captured(models, offloaded, name):
-    bundle, blanks = offloaded(models / name if name in UNTRAINED else name)
-    for file in blanks:
+    bundle, buckets = offloaded(models / name if name in UNTRAINED else name)
+    for file in buckets:
         graphs = [bundle.read(file)]
         if bundle.manifest.precision == "float32" and name in UNTRAINED:
             graphs.append(float16.convert(graphs[0]))
@@ -116,8 +116,8 @@ def test_graphs_for_the_gpu_can_be_captured(models, offloaded, name):
 @pytest.mark.parametrize("name", UNTRAINED)
 def test_torch_networks_can_be_captured(models, offloaded, name):
     """The meta device has no values, so it refuses to read them, or to mix with host tensors."""
-    bundle, blanks = offloaded(models / name)
-    file, (blank, *_) = next(iter(blanks.items()))
+    bundle, buckets = offloaded(models / name)
+    file, (blank, *_) = next(iter(buckets.items()))
     inputs = [torch.tensor(zeros, device="meta") for zeros in blank.values()]
     assert rebuild(bundle, file).eval().to("meta")(*inputs).is_meta
 

@@ -41,12 +41,12 @@ def test_the_demo_runs_from_a_wheel_with_only_the_cpu_extra(tmp_path):
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a clone")
 def test_from_a_git_url_with_no_extras_the_client_works_and_serve_names_its_extra(
-    tmp_path, puppet_server
+    tmp_path, fake_server
 ):
     programs = installed(f"git+{ROOT.as_uri()}", tmp_path)
     program = (
         "from ringserve.client import AsyncClient, Client; "
-        f"print(Client('{puppet_server.address}').identify('puppet', hits=[], tracks=[[7, 0, 0]])"
+        f"print(Client('{fake_server.address}').identify('fake', hits=[], tracks=[[7, 0, 0]])"
         ".probabilities.tolist())"
     )
     assert run(programs / "python", "-c", program, cwd=tmp_path).stdout == "[[7.0, 0.0]]\n"

@@ -11,8 +11,8 @@ import onnx
 import uproot
 
 from ringserve.cli.main import main
-from ringserve.export.rich1_yolo.graphs import plain_graph
-from ringserve.export.rich1_yolo.weights import Weights
+from ringserve.detectors.rich1.yolo.export.graphs import plain_graph
+from ringserve.detectors.rich1.yolo.export.weights import Weights
 
 GUIDE = Path(__file__).parents[2] / "docs" / "own-data.md"
 SMALLER = {

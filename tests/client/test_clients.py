@@ -14,14 +14,14 @@ from ringserve.client import (
     UnavailableError,
 )
 
-from puppetry import eventually, marks, metric, request
+from fake_model import eventually, marks, metric, request
 
 TRACKS = np.array([[1, 0, 0], [2, 0, 0], [3, 0, 0]])
 
 
 @pytest.fixture(scope="module")
-def puppet(puppet_server):
-    with Client(puppet_server.address) as client:
+def fake(fake_server):
+    with Client(fake_server.address) as client:
         yield client
 
 
@@ -42,15 +42,15 @@ def dead_address():
         np.repeat(TRACKS.astype(np.float32), 2, axis=0)[::2],
     ],
 )
-def test_any_numeric_type_and_memory_order_gives_the_same_answer(puppet, tracks):
+def test_any_numeric_type_and_memory_order_gives_the_same_answer(fake, tracks):
     counts = {"hit_counts": [0.0, 0.0], "track_counts": np.array([2, 1], np.uint8)}
-    assert marks(puppet.identify("puppet", hits=[], tracks=tracks, **counts)) == [1, 2, 3]
+    assert marks(fake.identify("fake", hits=[], tracks=tracks, **counts)) == [1, 2, 3]
 
 
-def test_a_reply_is_writable_and_says_who_answered(puppet):
-    reply = puppet.identify("puppet", **request(4, seconds=0.002))
+def test_a_reply_is_writable_and_says_who_answered(fake):
+    reply = fake.identify("fake", **request(4, seconds=0.002))
     reply.probabilities[0, 1] = 9
-    (listed,) = [model for model in puppet.models() if model.name == "puppet"]
+    (listed,) = [model for model in fake.models() if model.name == "fake"]
     assert (reply.model.version, reply.model.device) == (1, "cpu")
     assert reply.model.checksum == listed.checksum
     assert reply.species == listed.outputs["probabilities"] == ("mark", "hits")
@@ -58,71 +58,65 @@ def test_a_reply_is_writable_and_says_who_answered(puppet):
     assert reply.cherenkov_angle is None
 
 
-def test_errors_are_typed_and_name_the_cause(puppet, dead_address):
-    with pytest.raises(NotFoundError, match="there are other, puppet"):
-        puppet.identify("absent", **request())
+def test_errors_are_typed_and_name_the_cause(fake, dead_address):
+    with pytest.raises(NotFoundError, match="there are other, fake"):
+        fake.identify("absent", **request())
     with pytest.raises(InvalidArgumentError, match=r"hits has shape \[2, 3\]"):
-        puppet.identify("puppet", hits=np.zeros((2, 3)), tracks=TRACKS)
+        fake.identify("fake", hits=np.zeros((2, 3)), tracks=TRACKS)
     with pytest.raises(InvalidArgumentError, match="FilterHits does not carry"):
-        puppet.filter_hits("puppet", hits=[], cluster=[])
+        fake.filter_hits("fake", hits=[], cluster=[])
     with pytest.raises(UsageError, match="is a URL"):
         Client("http://localhost:8001")
     with Client(dead_address) as client, pytest.raises(UnavailableError, match=dead_address):
-        client.identify("puppet", **request(), timeout=0.2)
+        client.identify("fake", **request(), timeout=0.2)
 
 
-def test_threads_share_a_client(puppet):
+def test_threads_share_a_client(fake):
     with ThreadPoolExecutor(8) as pool:
-        replies = pool.map(lambda i: puppet.identify("puppet", **request(i)), range(200))
+        replies = pool.map(lambda i: fake.identify("fake", **request(i)), range(200))
         assert [marks(reply) for reply in replies] == [[i] for i in range(200)]
 
 
-def test_the_blocking_client_works_inside_an_event_loop_beside_the_asyncio_one(
-    puppet, puppet_server
-):
+def test_the_blocking_client_works_inside_an_event_loop_beside_the_asyncio_one(fake, fake_server):
     async def requests():
         for i in range(3):
             yield request(i)
 
     async def run():
-        async with AsyncClient(puppet_server.address) as client:
-            assert marks(puppet.identify("puppet", **request(8))) == [8]
-            assert await client.models() == puppet.models()
-            return [marks(reply) async for reply in client.identify_stream("puppet", requests())]
+        async with AsyncClient(fake_server.address) as client:
+            assert marks(fake.identify("fake", **request(8))) == [8]
+            assert await client.models() == fake.models()
+            return [marks(reply) async for reply in client.identify_stream("fake", requests())]
 
     assert asyncio.run(run()) == [[0], [1], [2]]
 
 
-def test_an_exception_of_a_streams_source_reaches_the_caller_after_the_replies(puppet):
+def test_an_exception_of_a_streams_source_reaches_the_caller_after_the_replies(fake):
     def source():
         yield request(1)
         raise KeyError("mine")
 
-    replies = puppet.identify_stream("puppet", source())
+    replies = fake.identify_stream("fake", source())
     assert marks(next(replies)) == [1]
     with pytest.raises(KeyError, match="mine"):
         next(replies)
 
 
-def test_calls_are_balanced_and_move_off_a_server_that_dies(serve_puppet):
-    first, second = serve_puppet(), serve_puppet()
+def test_calls_are_balanced_and_move_off_a_server_that_dies(serve_fake):
+    first, second = serve_fake(), serve_fake()
     with Client([first.address, second.address]) as client, ThreadPoolExecutor() as pool:
         for _ in range(10):
-            client.identify("puppet", **request())
+            client.identify("fake", **request())
         assert metric(first, "requests_total") == metric(second, "requests_total") == 5
-        calls = [
-            pool.submit(client.identify, "puppet", **request(i, seconds=0.2)) for i in range(6)
-        ]
+        calls = [pool.submit(client.identify, "fake", **request(i, seconds=0.2)) for i in range(6)]
         eventually(lambda: metric(first, "queue_depth") or any(call.done() for call in calls))
         first.process.kill()
         assert [marks(call.result()) for call in calls] == [[i] for i in range(6)]
 
 
-def test_a_full_queue_is_retried_until_there_is_room(serve_puppet):
-    server = serve_puppet("--threads", 1, "--queue-rows", 1)
+def test_a_full_queue_is_retried_until_there_is_room(serve_fake):
+    server = serve_fake("--threads", 1, "--queue-rows", 1)
     with Client(server.address) as client, ThreadPoolExecutor() as pool:
-        calls = [
-            pool.submit(client.identify, "puppet", **request(i, seconds=0.1)) for i in range(4)
-        ]
+        calls = [pool.submit(client.identify, "fake", **request(i, seconds=0.1)) for i in range(4)]
         assert [marks(call.result()) for call in calls] == [[i] for i in range(4)]
     assert metric(server, "errors_total", code="RESOURCE_EXHAUSTED") > 0

@@ -11,14 +11,14 @@ from ringserve.client import (
     NotFoundError,
 )
 
-from puppetry import RAISES, marks, metric, request
+from fake_model import RAISES, marks, metric, request
 
 
 @pytest.fixture
-def with_client(puppet_server):
+def with_client(fake_server):
     def run(scenario, **options):
         async def connected():
-            async with AsyncClient(puppet_server.address, **options) as client:
+            async with AsyncClient(fake_server.address, **options) as client:
                 return await scenario(client)
 
         return asyncio.run(connected())
@@ -36,15 +36,15 @@ def gathered(requests):
 
 @pytest.mark.parametrize(("merge", "messages"), [(True, 1), (False, 20)])
 def test_concurrent_calls_share_a_message_and_keep_their_rows(
-    with_client, puppet_server, merge, messages
+    with_client, fake_server, merge, messages
 ):
     sent = [list(range(10 * i, 10 * i + 1 + i % 3)) for i in range(20)]
-    before = metric(puppet_server, "requests_total")
+    before = metric(fake_server, "requests_total")
     requests = [request(*each, hits=i) for i, each in enumerate(sent)]
     replies = with_client(gathered(requests), merge=merge)
     assert [marks(reply) for reply in replies] == sent
     assert [reply.probabilities[0, 1] for reply in replies] == list(range(20))
-    assert metric(puppet_server, "requests_total") == before + messages
+    assert metric(fake_server, "requests_total") == before + messages
 
 
 def test_each_call_keeps_its_own_error_with_its_own_row_numbers(with_client):
@@ -78,7 +78,7 @@ def test_each_call_keeps_its_own_deadline(with_client):
 
 @pytest.mark.parametrize("cancelled", [[0], [0, 1, 2]])
 def test_a_message_is_cancelled_only_when_all_its_callers_have_left(
-    with_client, puppet_server, cancelled
+    with_client, fake_server, cancelled
 ):
     async def scenario(client):
         await client.models()
@@ -93,12 +93,12 @@ def test_a_message_is_cancelled_only_when_all_its_callers_have_left(
         await client.identify("other", **request())
         return replies
 
-    before = metric(puppet_server, "errors_total", code="CANCELLED")
+    before = metric(fake_server, "errors_total", code="CANCELLED")
     assert [marks(reply) for reply in with_client(scenario)] == [[1], [2]][len(cancelled) - 1 :]
-    assert metric(puppet_server, "errors_total", code="CANCELLED") == before + (len(cancelled) == 3)
+    assert metric(fake_server, "errors_total", code="CANCELLED") == before + (len(cancelled) == 3)
 
 
-def test_a_message_refused_for_the_queue_is_not_sent_again_in_parts(with_client, puppet_server):
+def test_a_message_refused_for_the_queue_is_not_sent_again_in_parts(with_client, fake_server):
     async def scenario(client):
         await client.models()
         blocker = asyncio.create_task(client.identify("other", **request(seconds=0.9)))
@@ -107,9 +107,9 @@ def test_a_message_refused_for_the_queue_is_not_sent_again_in_parts(with_client,
         await blocker
         return replies
 
-    before = metric(puppet_server, "errors_total")
+    before = metric(fake_server, "errors_total")
     assert {type(reply) for reply in with_client(scenario)} == {DeadlineExceededError}
-    assert metric(puppet_server, "errors_total") == before + 1
+    assert metric(fake_server, "errors_total") == before + 1
 
 
 def test_a_call_is_not_refused_for_the_size_of_its_neighbour(with_client):

@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from ringserve.client import Client
-from ringserve.runtime.bundle import SHIPPED
+from ringserve.runtime.registry import shipped_models
 from ringserve.server.settings import Settings
 
 ROOT = Path(__file__).parents[2]
@@ -89,7 +89,7 @@ def test_the_supersonic_arguments_start_a_server_beside_a_service_of_its_name(se
 
 def test_the_documented_commands_roll_a_model_out_and_back(serve, tmp_path):
     for folder in ("models", "new"):
-        shutil.copytree(SHIPPED / "rich1", tmp_path / folder / "rich1")
+        shutil.copytree(shipped_models()["rich1"], tmp_path / folder / "rich1")
     server = serve("--models", tmp_path / "models", "--keep-versions", 1, "--poll", 0.05)
     publish, withdraw = re.findall(r"cp -r new/.*|(?<=`)mv models/[^`]*", OPERATIONS)
     with Client(server.address) as client:

@@ -8,7 +8,7 @@ import xgboost
 from ringserve.batch import BundleError, UsageError
 from ringserve.export.xgboost_graph import check_trees, load_booster, trees_to_onnx
 from ringserve.runtime.engines.ort import CpuEngine
-from ringserve.runtime.pipelines.pfrich.forest import predict, read_forest
+from ringserve.runtime.forest import predict, read_forest
 
 MULTI = {"objective": "multi:softprob", "num_class": 4}
 BINARY = {"objective": "binary:logistic"}

@@ -9,14 +9,14 @@ import pytest
 from ringserve.batch import BundleError, NotFoundError, UsageError
 from ringserve.export.writer import Destination, write_bundle
 from ringserve.runtime import Manifest, load
-from ringserve.runtime.bundle import SHIPPED
+from ringserve.runtime.registry import shipped_models
 
-from puppetry import request, write_puppet
+from fake_model import request, write_fake
 
 
 @pytest.fixture
-def bundle(puppet_models):
-    return puppet_models / "puppet/1"
+def bundle(fake_models):
+    return fake_models / "fake/1"
 
 
 def edit(bundle, change):
@@ -25,14 +25,14 @@ def edit(bundle, change):
     (bundle / "manifest.json").write_text(json.dumps(manifest))
 
 
-def test_a_bundle_its_model_folder_and_a_copy_all_load(puppet_models, bundle, tmp_path):
-    write_puppet(puppet_models)
+def test_a_bundle_its_model_folder_and_a_copy_all_load(fake_models, bundle, tmp_path):
+    write_fake(fake_models)
     copy = shutil.copytree(bundle, tmp_path / "mine")
-    loaded = [load(path).bundle for path in (bundle, bundle.parent, puppet_models, copy)]
+    loaded = [load(path).bundle for path in (bundle, bundle.parent, fake_models, copy)]
     assert [(b.name, b.version) for b in loaded] == [
-        ("puppet", 1),
-        ("puppet", 2),
-        ("puppet", 2),
+        ("fake", 1),
+        ("fake", 2),
+        ("fake", 2),
         ("mine", 1),
     ]
     with pytest.raises(NotFoundError, match=r"nor a shipped model \(.*rich1"):
@@ -73,16 +73,15 @@ def test_loading_replays_the_reference_events(bundle):
         load(bundle)
 
 
-def test_a_bundle_that_fails_its_check_leaves_nothing_behind(puppet_models):
+def test_a_bundle_that_fails_its_check_leaves_nothing_behind(fake_models):
     def check(_):
         raise UsageError("not good enough")
 
     with pytest.raises(UsageError, match="not good enough"):
-        write_bundle(
-            Destination(puppet_models, "puppet"), Manifest("puppet", {}), {}, request(), check
-        )
-    assert [path.name for path in (puppet_models / "puppet").iterdir()] == ["1"]
+        write_bundle(Destination(fake_models, "fake"), Manifest("fake", {}), {}, request(), check)
+    assert [path.name for path in (fake_models / "fake").iterdir()] == ["1"]
 
 
 def test_the_shipped_bundles_fit_in_25_mb():
-    assert sum(path.stat().st_size for path in SHIPPED.rglob("*") if path.is_file()) <= 25e6
+    files = [file for folder in shipped_models().values() for file in folder.glob("*/*")]
+    assert 0 < sum(file.stat().st_size for file in files) <= 25e6

@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 from ringserve.batch import InvalidArgumentError, Status, concatenate
 from ringserve.bench.workload import requests_of, simulated
 from ringserve.runtime import load
-from ringserve.runtime.loading import pipeline_class
+from ringserve.runtime.registry import pipeline_class
 from ringserve.server.settings import Settings
 
 RICH1 = ["rich1", "rich1_likelihood", "rich1_yolo"]

@@ -56,8 +56,8 @@ def feeds_of(rows, width, seed=0):
 
 
 def engine_of(open_backend):
-    blanks = [{"x": np.zeros(s, np.float32), "k": np.zeros(s[0], np.int64)} for s in SHAPES]
-    return FixedShapeEngine(open_backend, blanks)
+    buckets = [{"x": np.zeros(s, np.float32), "k": np.zeros(s[0], np.int64)} for s in SHAPES]
+    return FixedShapeEngine(open_backend, buckets)
 
 
 def assert_right(feeds, outputs):

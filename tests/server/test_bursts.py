@@ -26,7 +26,7 @@ from ringserve.server.model import Model
 from ringserve.server.settings import Settings
 from ringserve.server.transports.turnstile import Turnstile
 
-from puppetry import behind_a_busy_model, eventually, marks, metric, request
+from fake_model import behind_a_busy_model, eventually, marks, metric, request
 
 PATH = "/ringserve.v1.Inference/Identify"
 
@@ -39,7 +39,7 @@ def burst(server, count, **options):
             await client.models()
             server.process.send_signal(signal.SIGSTOP)
             try:
-                calls = (client.identify("puppet", **request(i)) for i in range(count))
+                calls = (client.identify("fake", **request(i)) for i in range(count))
                 outcomes = asyncio.gather(*calls, return_exceptions=True)
                 await asyncio.sleep(0.3)
             finally:
@@ -49,26 +49,26 @@ def burst(server, count, **options):
     return asyncio.run(run())
 
 
-def test_a_burst_of_cheap_calls_shares_batches_and_loses_none(puppet_server):
-    replies = burst(puppet_server, 1500, retries=0)
+def test_a_burst_of_cheap_calls_shares_batches_and_loses_none(fake_server):
+    replies = burst(fake_server, 1500, retries=0)
     assert [marks(reply) for reply in replies] == [[i] for i in range(1500)]
     assert median(reply.timing.batch_requests for reply in replies) >= 4
 
 
-def test_calls_past_the_pending_limit_are_dropped_and_can_be_retried(serve_puppet):
-    server = serve_puppet("--pending-calls", 8)
+def test_calls_past_the_pending_limit_are_dropped_and_can_be_retried(serve_fake):
+    server = serve_fake("--pending-calls", 8)
     dropped = [each for each in burst(server, 100, retries=0) if isinstance(each, RingserveError)]
     assert dropped
     assert {error.code for error in dropped} == {"UNAVAILABLE"}
     assert [marks(reply) for reply in burst(server, 30)] == [[i] for i in range(30)]
 
 
-def test_a_message_that_never_comes_holds_up_no_other(puppet_server):
+def test_a_message_that_never_comes_holds_up_no_other(fake_server):
     async def run():
-        async with grpc.aio.insecure_channel(puppet_server.address) as channel:
+        async with grpc.aio.insecure_channel(fake_server.address) as channel:
             whole, silent = channel.unary_unary(PATH), channel.stream_unary(PATH)
             for mark in range(30):
-                call = whole(IDENTIFY.encode("puppet", None, request(mark)), timeout=30)
+                call = whole(IDENTIFY.encode("fake", None, request(mark)), timeout=30)
                 stalled = silent()
                 assert marks(IDENTIFY.decode(await call)) == [mark]
                 stalled.cancel()
@@ -87,37 +87,37 @@ def while_busy(server, scenario):
     return behind_a_busy_model(server, on_a_channel, seconds=0.9)
 
 
-@pytest.mark.parametrize("header", ["puppet", "puppet/1"])
-def test_a_late_call_that_names_its_model_is_refused_unread(puppet_server, header):
+@pytest.mark.parametrize("header", ["fake", "fake/1"])
+def test_a_late_call_that_names_its_model_is_refused_unread(fake_server, header):
     async def scenario(channel):
         call = channel.stream_unary(PATH)(timeout=0.5, metadata=[("ringserve-model", header)])
         return await call.code(), await call.details()
 
     def refusals():
-        return metric(puppet_server, "errors_total", model="puppet", code="DEADLINE_EXCEEDED")
+        return metric(fake_server, "errors_total", model="fake", code="DEADLINE_EXCEEDED")
 
     before = refusals()
-    code, details = while_busy(puppet_server, scenario)
+    code, details = while_busy(fake_server, scenario)
     assert code is grpc.StatusCode.DEADLINE_EXCEEDED
     assert details.startswith("refused: this would wait")
     eventually(lambda: refusals() == before + 1)
 
 
-@pytest.mark.parametrize("header", ["other", "absent", "puppet/9", "puppet/x", "/"])
-def test_a_wrong_header_does_not_get_a_call_past_the_check(puppet_server, header):
+@pytest.mark.parametrize("header", ["other", "absent", "fake/9", "fake/x", "/"])
+def test_a_wrong_header_does_not_get_a_call_past_the_check(fake_server, header):
     async def scenario(channel):
-        message = IDENTIFY.encode("puppet", None, request(1))
+        message = IDENTIFY.encode("fake", None, request(1))
         call = channel.unary_unary(PATH)(
             message, timeout=0.5, metadata=[("ringserve-model", header)]
         )
         return await call.details()
 
-    assert while_busy(puppet_server, scenario).startswith("refused: this would wait")
+    assert while_busy(fake_server, scenario).startswith("refused: this would wait")
 
 
-@pytest.mark.parametrize("model", ["é", "a\r\nb: c", "puppet/1", "é" * 20_000], ids=range(4))
-def test_any_name_can_go_in_the_header(puppet_server, model):
-    with Client(puppet_server.address) as client, pytest.raises(NotFoundError):
+@pytest.mark.parametrize("model", ["é", "a\r\nb: c", "fake/1", "é" * 20_000], ids=range(4))
+def test_any_name_can_go_in_the_header(fake_server, model):
+    with Client(fake_server.address) as client, pytest.raises(NotFoundError):
         client.identify(model, **request(), timeout=30)
 
 
@@ -147,27 +147,25 @@ def test_both_clients_name_the_model_of_a_call_with_a_deadline():
     assert seen == [None, None, "rich1", "rich1", "rich1/2", "rich1/2"]
 
 
-def test_a_large_call_that_is_refused_unread_still_gets_the_reason(puppet_server):
+def test_a_large_call_that_is_refused_unread_still_gets_the_reason(fake_server):
     def call():
-        with Client(puppet_server.address) as client, pytest.raises(RingserveError) as caught:
-            client.identify("puppet", **request(hits=1_000_000), timeout=0.6)
+        with Client(fake_server.address) as client, pytest.raises(RingserveError) as caught:
+            client.identify("fake", **request(hits=1_000_000), timeout=0.6)
         return str(caught.value)
 
-    assert while_busy(puppet_server, lambda _: asyncio.to_thread(call)).startswith("refused")
+    assert while_busy(fake_server, lambda _: asyncio.to_thread(call)).startswith("refused")
 
 
 @pytest.mark.parametrize("protocol", ["ringserve", "triton"])
 @pytest.mark.parametrize("hits", [100_000, 400_000])
-def test_a_waiting_request_holds_its_rows_only_once(serve_puppet, protocol, hits):
-    server = serve_puppet("--threads", 1)
-    target = Target.of("puppet", [request(hits=hits)], protocol)
+def test_a_waiting_request_holds_its_rows_only_once(serve_fake, protocol, hits):
+    server = serve_fake("--threads", 1)
+    target = Target.of("fake", [request(hits=hits)], protocol)
     count = 100_000_000 // len(target.requests[0])
 
     async def growth_mb():
         async with grpc.aio.insecure_channel(server.address) as channel:
-            calls = [
-                channel.unary_unary(PATH)(IDENTIFY.encode("puppet", None, request(seconds=60)))
-            ]
+            calls = [channel.unary_unary(PATH)(IDENTIFY.encode("fake", None, request(seconds=60)))]
             await asyncio.sleep(0.2)
             before = memory_mb(server.process.pid)
             # One by one, so that gRPC's own buffers do not count.
@@ -201,8 +199,8 @@ def test_large_messages_wait_to_be_unpacked_only_up_to_a_limit():
     assert isinstance(refused, ResourceExhaustedError)
 
 
-def test_a_rush_counts_as_waiting_for_only_as_long_as_it_lasts(puppet_models):
-    pipeline = load(puppet_models)
+def test_a_rush_counts_as_waiting_for_only_as_long_as_it_lasts(fake_models):
+    pipeline = load(fake_models)
     lane, batch = Model(pipeline, Settings()).lane, pipeline.admit(request(7), UNLIMITED)
 
     class Rush(Arrivals):

@@ -17,7 +17,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from ringserve.bench.script import memory_mb
 from ringserve.client import Client, NotFoundError, UnavailableError
 
-from puppetry import eventually, marks, metric, request, write_puppet
+from fake_model import eventually, marks, metric, request, write_fake
 
 
 def http_status(server, path):
@@ -33,11 +33,11 @@ def health(server):
     return health_pb2.HealthCheckResponse.ServingStatus.Name(reply.status)
 
 
-def test_a_ready_server_says_so_and_describes_itself(puppet_server):
+def test_a_ready_server_says_so_and_describes_itself(fake_server):
     paths = ("/v2/health/live", "/v2/health/ready", "/v2/repository/models/x/load")
-    assert [http_status(puppet_server, path) for path in paths] == [200, 200, 404]
-    assert health(puppet_server) == "SERVING"
-    with grpc.insecure_channel(puppet_server.address) as channel:
+    assert [http_status(fake_server, path) for path in paths] == [200, 200, 404]
+    assert health(fake_server) == "SERVING"
+    with grpc.insecure_channel(fake_server.address) as channel:
         ask = reflection_pb2.ServerReflectionRequest(
             file_containing_symbol="ringserve.v1.Inference"
         )
@@ -47,8 +47,8 @@ def test_a_ready_server_says_so_and_describes_itself(puppet_server):
     assert b"IdentifyStream" in reply.file_descriptor_response.file_descriptor_proto[0]
 
 
-def test_all_three_ports_listen_on_loopback_by_default(puppet_server):
-    addresses = (puppet_server.address, puppet_server.http_address, puppet_server.metrics_address)
+def test_all_three_ports_listen_on_loopback_by_default(fake_server):
+    addresses = (fake_server.address, fake_server.http_address, fake_server.metrics_address)
     ports = {f"{int(address.rpartition(':')[2]):04X}" for address in addresses}
     listening = {}
     for table in Path("/proc/net").glob("tcp*"):
@@ -60,25 +60,23 @@ def test_all_three_ports_listen_on_loopback_by_default(puppet_server):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_a_port_in_use_is_an_error(serve_puppet, workers):
-    first = serve_puppet("--workers", workers)
+def test_a_port_in_use_is_an_error(serve_fake, workers):
+    first = serve_fake("--workers", workers)
     with pytest.raises(UnavailableError, match=r"cannot listen on .* --port"):
-        serve_puppet("--workers", workers, "--port", first.port)
+        serve_fake("--workers", workers, "--port", first.port)
 
 
-def test_options_come_from_the_environment_and_wrong_ones_are_named(serve_puppet):
+def test_options_come_from_the_environment_and_wrong_ones_are_named(serve_fake):
     with pytest.raises(UnavailableError, match="RINGSERVE_WORKERS cannot be 'many'"):
-        serve_puppet(RINGSERVE_WORKERS="many")
+        serve_fake(RINGSERVE_WORKERS="many")
     with pytest.raises(UnavailableError, match="has no absent"):
-        serve_puppet(RINGSERVE_ONLY="puppet, absent")
+        serve_fake(RINGSERVE_ONLY="fake, absent")
 
 
-def test_sigterm_turns_readiness_off_then_finishes_accepted_work(serve_puppet):
-    server = serve_puppet("--drain-delay", 1.5, "--threads", 1)
+def test_sigterm_turns_readiness_off_then_finishes_accepted_work(serve_fake):
+    server = serve_fake("--drain-delay", 1.5, "--threads", 1)
     with Client(server.address, retries=0) as client, ThreadPoolExecutor() as pool:
-        calls = [
-            pool.submit(client.identify, "puppet", **request(i, seconds=0.9)) for i in range(3)
-        ]
+        calls = [pool.submit(client.identify, "fake", **request(i, seconds=0.9)) for i in range(3)]
         eventually(lambda: metric(server, "queue_depth") > 0)
         server.process.terminate()
         server.wait_for("draining")
@@ -89,32 +87,30 @@ def test_sigterm_turns_readiness_off_then_finishes_accepted_work(serve_puppet):
     assert server.process.wait(30) == 0
 
 
-def test_a_new_version_is_swapped_in_and_the_old_can_be_pinned(serve_puppet, puppet_models):
-    server = serve_puppet("--poll", 0.05)
+def test_a_new_version_is_swapped_in_and_the_old_can_be_pinned(serve_fake, fake_models):
+    server = serve_fake("--poll", 0.05)
     with Client(server.address) as client:
-        old = client.identify("puppet", **request()).model
-        write_puppet(puppet_models, note=b"new")
-        eventually(lambda: client.identify("puppet", **request()).model.version == 2)
-        assert client.identify("puppet", **request()).model.checksum != old.checksum
-        assert client.identify("puppet", **request(), version=1).model == old
+        old = client.identify("fake", **request()).model
+        write_fake(fake_models, note=b"new")
+        eventually(lambda: client.identify("fake", **request()).model.version == 2)
+        assert client.identify("fake", **request()).model.checksum != old.checksum
+        assert client.identify("fake", **request(), version=1).model == old
         with pytest.raises(NotFoundError, match="no version 7; it has 1, 2"):
-            client.identify("puppet", **request(), version=7)
+            client.identify("fake", **request(), version=7)
 
-        shutil.rmtree(puppet_models / "puppet/2")
+        shutil.rmtree(fake_models / "fake/2")
         server.wait_for("model_unloaded", version=2)
-        assert client.identify("puppet", **request()).model == old
+        assert client.identify("fake", **request()).model == old
 
 
-def test_a_half_copied_or_corrupt_version_is_reported_and_the_old_stays(
-    serve_puppet, puppet_models
-):
-    server = serve_puppet("--poll", 0.05)
-    good, new = puppet_models / "puppet/1", puppet_models / "puppet/2"
+def test_a_half_copied_or_corrupt_version_is_reported_and_the_old_stays(serve_fake, fake_models):
+    server = serve_fake("--poll", 0.05)
+    good, new = fake_models / "fake/1", fake_models / "fake/2"
     with Client(server.address) as client:
 
         def refused_for(reason):
             eventually(lambda: any(reason in line.get("reason", "") for line in server.log))
-            assert client.identify("puppet", **request()).model.version == 1
+            assert client.identify("fake", **request()).model.version == 1
             assert metric(server, "bundle_refused") == 1
 
         shutil.copytree(good, new, ignore=lambda *_: ["note"])
@@ -127,19 +123,19 @@ def test_a_half_copied_or_corrupt_version_is_reported_and_the_old_stays(
         refused_for("points outside its folder")
 
         shutil.copytree(good, new, dirs_exist_ok=True)
-        eventually(lambda: client.identify("puppet", **request()).model.version == 2)
+        eventually(lambda: client.identify("fake", **request()).model.version == 2)
         assert metric(server, "bundle_refused") == 0
 
 
-def test_workers_share_a_port_merge_metrics_and_are_restarted(serve_puppet):
-    server = serve_puppet("--workers", 2)
+def test_workers_share_a_port_merge_metrics_and_are_restarted(serve_fake):
+    server = serve_fake("--workers", 2)
     with Client(server.address, connections=8) as client:
         for i in range(40):
-            assert marks(client.identify("puppet", **request(i))) == [i]
+            assert marks(client.identify("fake", **request(i))) == [i]
         assert metric(server, "requests_total") == 40
         os.kill(server.wait_for("worker_ready", worker=0)["pid"], signal.SIGKILL)
         for i in range(40):
-            assert marks(client.identify("puppet", **request(i))) == [i]
+            assert marks(client.identify("fake", **request(i))) == [i]
     server.wait_for("worker_ready", count=2, worker=0)
     assert metric(server, "requests_total") == 80
     assert metric(server, "worker_restarts_total") == 1

@@ -6,19 +6,19 @@ from ringserve.cli.main import main
 from ringserve.client import Client, InvalidArgumentError
 from ringserve.server.scrape import scrape
 
-from puppetry import request
+from fake_model import request
 
 
-def test_metrics_and_status_report_what_was_served(serve_puppet, capsys):
-    server = serve_puppet()
+def test_metrics_and_status_report_what_was_served(serve_fake, capsys):
+    server = serve_fake()
     with Client(server.address) as client:
         for _ in range(3):
             counts = {"hit_counts": [5, 0], "track_counts": [1, 1]}
-            client.identify("puppet", **request(1, 2, hits=5, seconds=0.01), **counts)
+            client.identify("fake", **request(1, 2, hits=5, seconds=0.01), **counts)
         with pytest.raises(InvalidArgumentError):
-            client.identify("puppet", hits=[[1, 2, 3]], tracks=[])
+            client.identify("fake", hits=[[1, 2, 3]], tracks=[])
     found = scrape(server.metrics_address)
-    model = {"model": "puppet", "version": "1"}
+    model = {"model": "fake", "version": "1"}
     assert found.total("requests_total", **model) == 3
     assert found.total("events_total", **model) == 6
     assert found.total("rows_total", array="hits", **model) == 15
@@ -35,10 +35,10 @@ def test_metrics_and_status_report_what_was_served(serve_puppet, capsys):
     assert (row["answered"], row["requests_per_s"], row["batch_size"]) == (3, 0, 2)
     assert row["p99_ms"] >= row["p50_ms"] >= 20
     assert main(["status", server.metrics_address, "--seconds", "0.01"]) == 0
-    assert "puppet" in capsys.readouterr().out
+    assert "fake" in capsys.readouterr().out
 
 
-def test_status_of_the_wrong_port_says_which_port_it_wants(puppet_server, capsys):
-    for address in (puppet_server.address, puppet_server.http_address):
+def test_status_of_the_wrong_port_says_which_port_it_wants(fake_server, capsys):
+    for address in (fake_server.address, fake_server.http_address):
         assert main(["status", address]) == 1
         assert "--metrics-port" in capsys.readouterr().err

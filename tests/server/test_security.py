@@ -21,7 +21,7 @@ from ringserve.client import (
 from ringserve.client.methods import IDENTIFY
 from ringserve.server.scrape import scrape
 
-from puppetry import marks, request
+from fake_model import marks, request
 
 PATH = "/ringserve.v1.Inference/Identify"
 
@@ -46,11 +46,11 @@ def tls_options(keys):
 
 def call(server, **options):
     with Client(server.address, retries=0, **options) as client:
-        return marks(client.identify("puppet", **request(7), timeout=20))
+        return marks(client.identify("fake", **request(7), timeout=20))
 
 
-def test_mutual_tls_admits_only_signed_clients_on_both_protocols(serve_puppet, keys):
-    server = serve_puppet(*tls_options(keys), "--tls-client-ca", keys / "client.pem")
+def test_mutual_tls_admits_only_signed_clients_on_both_protocols(serve_fake, keys):
+    server = serve_fake(*tls_options(keys), "--tls-client-ca", keys / "client.pem")
     ca, certificate, key = (str(keys / f) for f in ("server.pem", "client.pem", "client.key"))
     assert call(server, tls=Tls(ca, certificate, key)) == [7]
     for tls in (
@@ -63,23 +63,23 @@ def test_mutual_tls_admits_only_signed_clients_on_both_protocols(serve_puppet, k
             call(server, tls=tls)
     files = {"root_certificates": ca, "private_key": key, "certificate_chain": certificate}
     with triton.InferenceServerClient(server.address, ssl=True, **files) as client:
-        assert client.is_model_ready("puppet")
+        assert client.is_model_ready("fake")
 
 
-def test_the_token_guards_both_protocols_and_streams_but_not_probes(serve_puppet, keys, tmp_path):
+def test_the_token_guards_both_protocols_and_streams_but_not_probes(serve_fake, keys, tmp_path):
     (tmp_path / "token").write_bytes(b"\xef\xbb\xbfs3cret\r\n")
-    server = serve_puppet(*tls_options(keys), "--token-file", tmp_path / "token")
+    server = serve_fake(*tls_options(keys), "--token-file", tmp_path / "token")
     tls = Tls(keys / "server.pem")
     assert call(server, tls=tls, token="s3cret") == [7]
     for token in (None, "wrong"):
         with pytest.raises(UnauthenticatedError, match="Bearer TOKEN"):
             call(server, tls=tls, token=token)
     with Client(server.address, tls=tls) as client, pytest.raises(UnauthenticatedError):
-        list(client.identify_stream("puppet", [request()]))
+        list(client.identify_stream("fake", [request()]))
     with triton.InferenceServerClient(server.address, creds=tls.credentials()) as client:
-        assert client.is_model_ready("puppet", headers={"authorization": "Bearer s3cret"})
+        assert client.is_model_ready("fake", headers={"authorization": "Bearer s3cret"})
         with pytest.raises(triton.InferenceServerException, match="UNAUTHENTICATED"):
-            client.is_model_ready("puppet")
+            client.is_model_ready("fake")
     with grpc.secure_channel(server.address, tls.credentials()) as channel:
         assert (
             health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()).status == 1
@@ -87,9 +87,9 @@ def test_the_token_guards_both_protocols_and_streams_but_not_probes(serve_puppet
     assert "s3cret" not in str(server.log)
 
 
-def test_a_key_that_does_not_match_is_named_at_start(serve_puppet, keys):
+def test_a_key_that_does_not_match_is_named_at_start(serve_fake, keys):
     with pytest.raises(UnavailableError, match="TLS files must be"):
-        serve_puppet("--tls-certificate", keys / "server.pem", "--tls-key", keys / "client.key")
+        serve_fake("--tls-certificate", keys / "server.pem", "--tls-key", keys / "client.key")
 
 
 def test_a_client_will_not_send_its_token_in_the_clear():
@@ -97,37 +97,37 @@ def test_a_client_will_not_send_its_token_in_the_clear():
         Client("inference.invalid:8001", token="s3cret")
 
 
-def test_callers_text_makes_no_label_and_no_log_line(puppet_server):
-    with Client(puppet_server.address) as client, pytest.raises(NotFoundError) as caught:
+def test_callers_text_makes_no_label_and_no_log_line(fake_server):
+    with Client(fake_server.address) as client, pytest.raises(NotFoundError) as caught:
         client.identify('evil"}\n{"event": "forged"}' + "x" * 100_000, **request())
     assert "\n" not in str(caught.value)
     assert len(str(caught.value)) < 200
-    found = scrape(puppet_server.metrics_address)
+    found = scrape(fake_server.metrics_address)
     assert found.total("errors_total", code="NOT_FOUND", model="") >= 1
-    assert "evil" not in str(found.samples) + str(puppet_server.log)
+    assert "evil" not in str(found.samples) + str(fake_server.log)
 
 
-def test_requests_past_the_limits_are_refused_even_if_compressed(serve_puppet):
-    server = serve_puppet("--max-request-mib", 1, "--max-events", 3)
+def test_requests_past_the_limits_are_refused_even_if_compressed(serve_fake):
+    server = serve_fake("--max-request-mib", 1, "--max-events", 3)
     with Client(server.address) as client:
         with pytest.raises(InvalidArgumentError, match="limit is 1,048,576"):
-            client.identify("puppet", **request(hits=140_000))
+            client.identify("fake", **request(hits=140_000))
         with pytest.raises(ResourceExhaustedError):
-            client.identify("puppet", **request(hits=1_000_000))
+            client.identify("fake", **request(hits=1_000_000))
         with pytest.raises(InvalidArgumentError, match="4 events and the limit is 3"):
-            client.identify("puppet", hits=[], tracks=[], hit_counts=[0] * 4, track_counts=[0] * 4)
-    bomb = IDENTIFY.encode("puppet", None, request(hits=4_000_000))
+            client.identify("fake", hits=[], tracks=[], hit_counts=[0] * 4, track_counts=[0] * 4)
+    bomb = IDENTIFY.encode("fake", None, request(hits=4_000_000))
     with grpc.insecure_channel(server.address) as channel, pytest.raises(grpc.RpcError) as caught:
         channel.unary_unary(PATH)(bomb, compression=grpc.Compression.Gzip)
     assert caught.value.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
     assert call(server) == [7]
 
 
-def test_the_default_limits_take_64_mib_and_10000_events(puppet_server):
+def test_the_default_limits_take_64_mib_and_10000_events(fake_server):
     hits = np.zeros((((64 << 20) - 120_000) // 8, 2), np.float32)
     counts = {"hit_counts": [len(hits)] + [0] * 9999, "track_counts": [1] * 10_000}
-    with Client(puppet_server.address) as client:
-        reply = client.identify("puppet", **request(*range(10_000)) | {"hits": hits}, **counts)
+    with Client(fake_server.address) as client:
+        reply = client.identify("fake", **request(*range(10_000)) | {"hits": hits}, **counts)
     assert marks(reply) == list(range(10_000))
 
 
@@ -139,8 +139,8 @@ def test_the_default_limits_take_64_mib_and_10000_events(puppet_server):
     ],
     ids=["garbage", "countless fields"],
 )
-def test_bytes_that_are_no_request_are_an_invalid_argument(puppet_server, data, message):
-    address = puppet_server.address
+def test_bytes_that_are_no_request_are_an_invalid_argument(fake_server, data, message):
+    address = fake_server.address
     with grpc.insecure_channel(address) as channel, pytest.raises(grpc.RpcError) as caught:
         channel.unary_unary(PATH)(data)
     assert caught.value.code() is grpc.StatusCode.INVALID_ARGUMENT

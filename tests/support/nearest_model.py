@@ -8,8 +8,6 @@ from ringserve.export.gpu import GpuOptions, write_gpu_bundle
 from ringserve.export.writer import Destination
 from ringserve.runtime import Manifest
 
-import puppetry  # noqa: F401  It makes the pipeline known.
-
 
 def onnx_graph(text, opsets='"": 18'):
     return onnx.parser.parse_model(f"<ir_version: 9, opset_import: [{opsets}]>{text}")
@@ -40,6 +38,6 @@ def write_nearest(models, cost=1e4, origin=0.0, precision="float32", **options):
         {"nearest.onnx": nearest_graph(origin)},
         labelled(10, origin),
         options=GpuOptions(**options),
-        twins={"nearest.onnx": None},
+        torch_networks={"nearest.onnx": None},
         labelled=lambda: labelled(1000, origin, seed=1),
     )

@@ -12,8 +12,9 @@ from tritonclient.utils import np_to_triton_dtype
 from ringserve.batch import Signature
 from ringserve.bench.workload import requests_of
 from ringserve.runtime import Bundle
-from ringserve.runtime.bundle import REFERENCE, SHIPPED, catalogue
-from ringserve.runtime.loading import locate, pipeline_class
+from ringserve.runtime.bundle import REFERENCE
+from ringserve.runtime.loading import locate
+from ringserve.runtime.registry import pipeline_class, shipped_models
 
 
 class Tensors:
@@ -83,7 +84,7 @@ def tensors():
     return Tensors
 
 
-@pytest.fixture(scope="session", params=catalogue(SHIPPED))
+@pytest.fixture(scope="session", params=shipped_models())
 def model(request):
     return Sample.of(request.param)
 

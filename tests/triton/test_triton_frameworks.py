@@ -8,7 +8,7 @@ from tritonclient.grpc import InferRequestedOutput, model_config_pb2
 from tritonclient.grpc import service_pb2 as pb
 from tritonclient.utils import triton_to_np_dtype
 
-from ringserve.runtime.bundle import SHIPPED, catalogue
+from ringserve.runtime.registry import shipped_models
 
 ROUNDING = 1e-4
 DEADLINE_S = 60
@@ -29,7 +29,7 @@ def statistics(stub, model):
 
 def test_cmssw(stub, triton, client, tensors, model):
     index = stub.RepositoryIndex(pb.RepositoryIndexRequest(), timeout=DEADLINE_S).models
-    assert {entry.name for entry in index} == set(catalogue(SHIPPED))
+    assert {entry.name for entry in index} == set(shipped_models())
     assert all(triton.is_model_ready(entry.name, entry.version) for entry in index)
 
     text = (model.bundle.path / "config.pbtxt").read_text()

@@ -7,7 +7,7 @@ from functools import partial
 from ringserve.batch import Arrays, NotFoundError, Signature, quoted
 from ringserve.client import Client, Provenance
 from ringserve.runtime import Pipeline
-from ringserve.runtime.loading import pipeline_class
+from ringserve.runtime.registry import pipeline_class
 
 _LISTING_TIMEOUT_S = 10.0
 

@@ -1,30 +1,25 @@
 """The requests that a benchmark sends."""
 
-from importlib import import_module
 from typing import Any
 
 from ringserve.batch import UNLIMITED, Arrays, Batch, Signature, UsageError, validate
-from ringserve.runtime.loading import pipeline_class
+from ringserve.runtime.registry import pipeline_class, tool
 
 Request = dict[str, Any]
 """The keyword arguments of one call."""
 
 
-def _simulation(family: str) -> Any:
-    return import_module(f"ringserve.detectors.{pipeline_class(family).detector}.simulation")
-
-
 def simulated(family: str, events: int, seed: int = 0) -> Arrays:
     """Events, with their truth, for the model family of that name."""
-    arrays: Arrays = _simulation(family).simulate(events, seed)
+    arrays: Arrays = tool(family, "simulate").simulate(events, seed)
     return arrays
 
 
 def per_ring(family: str, events: Arrays) -> Arrays:
     """Each track of ``events`` as an event of its own, with the hits near it."""
-    simulation = _simulation(family)
+    simulation = tool(family, "simulate")
     if not hasattr(simulation, "split_into_rings"):
-        raise UsageError(f"{family} has no per-ring requests; they are for the RICH1 models")
+        raise UsageError(f"{family} has no per-ring requests")
     rings: Arrays = simulation.split_into_rings(events, simulation.Settings().detector)
     return rings
 
@@ -44,10 +39,10 @@ def usual_requests(family: str, count: int, events_each: int = 1, seed: int = 0)
     return requests_of(family, simulated(family, count * events_each, seed), events_each)
 
 
-def ring_requests(count: int, seed: int = 0) -> list[Request]:
-    """Single RICH1 rings."""
-    events = simulated("rich1", 1 + count // 80, seed)
-    return requests_of("rich1", per_ring("rich1", events))[:count]
+def ring_requests(family: str, count: int, seed: int = 0) -> list[Request]:
+    """Single rings."""
+    events = simulated(family, 1 + count // 80, seed)
+    return requests_of(family, per_ring(family, events))[:count]
 
 
 def arguments_of(signature: Signature, batch: Batch) -> Request:

@@ -15,7 +15,8 @@ from ringserve.bench.protocols import Target, write_perf_analyzer_input
 from ringserve.cli.connection import add_connection_options, connect, credentials
 from ringserve.cli.file_options import add_file_options, positive, read_file
 from ringserve.runtime import Bundle
-from ringserve.runtime.loading import locate, pipeline_class
+from ringserve.runtime.loading import locate
+from ringserve.runtime.registry import families, pipeline_class
 from ringserve.server.launch import ServerProcess
 
 # Enough different events that no cache flatters the server.
@@ -33,15 +34,25 @@ def _share(text: str) -> tuple[str, float]:
     return model, _amount(weight or "1")
 
 
+def _default_mix() -> dict[str, float]:
+    return dict.fromkeys(families(lambda family: family.default), 1.0)
+
+
 def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     parser.epilog = "Without --server, it starts a server of its own on this machine."
     add = parser.add_argument
-    add("mix", nargs="*", type=_share, metavar="MODEL[=WEIGHT]", help="default: rich1")
+    add(
+        "mix",
+        nargs="*",
+        type=_share,
+        metavar="MODEL[=WEIGHT]",
+        help=f"default: {' '.join(_default_mix())}",
+    )
     add("--models", type=Path, metavar="DIR", help="the models folder of its own server")
 
     add = parser.add_argument_group("requests").add_argument
     add("--file", type=Path, help="events to send (default: simulate)")
-    add("--per-ring", action="store_true", help="make each RICH1 track an event of its own")
+    add("--per-ring", action="store_true", help="make each track an event of its own")
     add("--events", type=positive, default=1, metavar="N", help="events a request (default: 1)")
     add("--protocol", choices=("ringserve", "triton"), default="ringserve")
     add("--stream", action="store_true", help="send on streams, not as unary calls")
@@ -70,10 +81,11 @@ def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    mix = dict(args.mix or [("rich1", 1.0)])
+    mix = dict(args.mix) or _default_mix()
     _check(args, mix)
-    families = _families(args, list(mix))
-    requests = {model: _requests(args, family) for model, family in families.items()}
+    requests = {
+        model: _requests(args, family) for model, family in _families(args, list(mix)).items()
+    }
     if args.perf_analyzer_input:
         write_perf_analyzer_input(next(iter(requests.values())), args.perf_analyzer_input)
         print("Wrote", args.perf_analyzer_input)

@@ -1,13 +1,12 @@
-"""Command-line options from settings dataclasses, and subjects from module names."""
+"""Command-line options from settings dataclasses, and subjects from the registry."""
 
 import argparse
 import os
-import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, Field, fields, is_dataclass
-from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
-from types import ModuleType, NoneType, UnionType
+from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from ringserve.batch import UsageError
@@ -42,23 +41,13 @@ def add_subject(
     return argv[0] if argv and argv[0] in choices else next((a for a in argv if a in choices), None)
 
 
-def modules_in(package: str) -> list[str]:
-    """The names of the modules in ``package``, without importing them."""
-    return [module.name for module in pkgutil.iter_modules(import_module(package).__path__)]
-
-
-def model_families(package: str) -> list[str]:
-    """The model families that ``package`` has a module for."""
-    return [
-        name for name in modules_in("ringserve.runtime.pipelines") if name in modules_in(package)
-    ]
-
-
 def add_model_command(
-    parser: argparse.ArgumentParser, argv: Sequence[str], package: str
-) -> ModuleType | None:
+    parser: argparse.ArgumentParser, argv: Sequence[str], kind: Literal["train", "export"]
+) -> None:
     """Add what `train` and `export` share: the model, its settings and the bundle's place."""
-    model = add_subject(parser, argv, "model", model_families(package))
+    from ringserve.runtime.registry import families, tool
+
+    model = add_subject(parser, argv, "model", list(families(attrgetter(kind))))
     parser.add_argument(
         "--output",
         type=Path,
@@ -67,11 +56,8 @@ def add_model_command(
         help="the models folder; the bundle becomes DIR/NAME/VERSION, with the next free version",
     )
     parser.add_argument("--name", help="the name to serve it under (default: the model's)")
-    if model is None:
-        return None
-    module = import_module(f"{package}.{model}")
-    add_settings(parser, module.Settings)
-    return module
+    if model is not None:
+        add_settings(parser, tool(model, kind).Settings)
 
 
 def _is_group(hint: Any) -> bool:

@@ -1,26 +1,24 @@
 """``ringserve simulate``."""
 
 import argparse
-import pkgutil
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 
 import numpy as np
 from tqdm import tqdm
 
-from ringserve import detectors
 from ringserve.analysis.files import columns_of, write_columns
 from ringserve.analysis.files.columns import Block, Column
 from ringserve.batch import UsageError
 from ringserve.cli.file_options import add_output_options, positive, tidy_if_terminated
 from ringserve.cli.options import add_settings, add_subject, read_settings
+from ringserve.runtime.registry import families, pipeline_class, tool
 
 _EVENTS_AT_ONCE = 500
 
 
 def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
-    known = [module.name for module in pkgutil.iter_modules(detectors.__path__) if module.ispkg]
-    detector = add_subject(parser, argv, "detector", known)
+    simulated = _family_of_each_detector()
+    detector = add_subject(parser, argv, "detector", list(simulated))
     parser.add_argument(
         "--events", type=positive, default=1000, metavar="N", help="how many (default: 1000)"
     )
@@ -29,7 +27,7 @@ def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     )
     add_output_options(parser)
     if detector:
-        add_settings(parser, import_module(f"{detectors.__name__}.{detector}.simulation").Settings)
+        add_settings(parser, tool(simulated[detector], "simulate").Settings)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -40,10 +38,14 @@ def run(args: argparse.Namespace) -> None:
     print(f"Wrote {args.events:,} {args.detector} events to {args.output}")
 
 
+def _family_of_each_detector() -> dict[str, str]:
+    simulating = families(lambda family: family.simulate)
+    return {family.detector or name: name for name, family in simulating.items()}
+
+
 def _blocks(args: argparse.Namespace) -> Iterator[Block]:
-    package = f"{detectors.__name__}.{args.detector}"
-    simulation = import_module(f"{package}.simulation")
-    signature = import_module(f"{package}.signature").SIGNATURE
+    family = _family_of_each_detector()[args.detector]
+    simulation, signature = tool(family, "simulate"), pipeline_class(family).signature
     settings = read_settings(args, simulation.Settings)
     with tqdm(total=args.events, unit="event", disable=None, leave=False) as bar:
         for first in range(0, args.events, _EVENTS_AT_ONCE):

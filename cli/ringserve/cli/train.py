@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
 
 from ringserve.analysis import merit
@@ -11,7 +10,7 @@ from ringserve.batch import Arrays, UsageError
 from ringserve.cli.file_options import add_file_options, read_file, read_layout
 from ringserve.cli.options import add_model_command, read_settings
 from ringserve.export.writer import Destination
-from ringserve.runtime.loading import pipeline_class
+from ringserve.runtime.registry import pipeline_class, tool
 
 
 def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
@@ -21,12 +20,12 @@ def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
         metavar="FILE",
         help="labelled events to learn from (default: simulate)",
     )
-    add_model_command(parser, argv, "ringserve.training")
+    add_model_command(parser, argv, "train")
     add_file_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    trainer = import_module(f"ringserve.training.{args.model}")
+    trainer = tool(args.model, "train")
     settings = read_settings(args, trainer.Settings)
     destination = Destination(args.output, args.name or args.model)
     print("Wrote", trainer.train(settings, _data(args), destination))

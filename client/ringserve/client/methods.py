@@ -8,7 +8,7 @@ from ringserve.batch import InvalidArgumentError, RingserveError
 from ringserve.batch.convert import as_counts, as_rows
 from ringserve.batch.errors import error_for
 from ringserve.client.replies import FilterReply, IdentifyReply, Reply
-from ringserve.v1.raw import columns_field, twin
+from ringserve.v1.raw import columns_field, raw_message
 
 R = TypeVar("R", bound=Reply)
 
@@ -20,7 +20,10 @@ class Method(Generic[R]):
         self.name = name
         self.stream_name = f"{name}Stream"
         self._reply = reply
-        self._request_type, self._reply_type = twin(f"{name}Request"), twin(f"{name}Reply")
+        self._request_type, self._reply_type = (
+            raw_message(f"{name}Request"),
+            raw_message(f"{name}Reply"),
+        )
         self._inputs = [(rows, counts, columns_field(counts)) for rows, counts in inputs.items()]
         self._options = options
         self._order = (*inputs, *inputs.values(), *options)

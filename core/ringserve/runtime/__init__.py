@@ -4,5 +4,6 @@ from ringserve.runtime.bundle import Bundle, Manifest
 from ringserve.runtime.engines import Engine, Placement
 from ringserve.runtime.loading import load
 from ringserve.runtime.pipeline import Pipeline, Trace
+from ringserve.runtime.registry import ModelFamily
 
-__all__ = ["Bundle", "Engine", "Manifest", "Pipeline", "Placement", "Trace", "load"]
+__all__ = ["Bundle", "Engine", "Manifest", "ModelFamily", "Pipeline", "Placement", "Trace", "load"]

@@ -15,7 +15,6 @@ T = TypeVar("T")
 FORMAT = 1
 MANIFEST = "manifest.json"
 REFERENCE = "reference.npz"
-SHIPPED = Path(__file__).parent / "shipped"
 MODEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _VERSION = re.compile(r"[1-9][0-9]{0,17}")
 
@@ -25,7 +24,7 @@ class Manifest:
     """The contents of ``manifest.json``."""
 
     pipeline: str
-    """The module of `ringserve.runtime.pipelines` that runs this bundle."""
+    """The registered model family that runs this bundle."""
     detector: dict[str, Any]
     """The detector's constants."""
     settings: dict[str, Any] = field(default_factory=dict)

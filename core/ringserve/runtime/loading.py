@@ -2,17 +2,15 @@
 
 import io
 import os
-import pkgutil
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
-from ringserve.batch import Arrays, BundleError, NotFoundError, RingserveError, quoted
-from ringserve.runtime import pipelines
-from ringserve.runtime.bundle import MANIFEST, REFERENCE, SHIPPED, Bundle, catalogue, versions
+from ringserve.batch import Arrays, BundleError, NotFoundError, RingserveError
+from ringserve.runtime.bundle import MANIFEST, REFERENCE, Bundle, catalogue, versions
 from ringserve.runtime.engines import Device, Library, Offload, Placement
 from ringserve.runtime.pipeline import Pipeline
+from ringserve.runtime.registry import pipeline_class, shipped_models
 
 # A row that sits on a tree's split or on the mask's threshold may flip with another processor's
 # rounding. A wrong graph or wrong constants move far more rows than this.
@@ -58,8 +56,8 @@ def load(
 
 def locate(model: str | os.PathLike[str]) -> Path:
     """The folder of the bundle that ``model`` names."""
-    shipped = catalogue(SHIPPED)
-    path = SHIPPED / model if isinstance(model, str) and model in shipped else Path(model)
+    shipped = shipped_models()
+    path = shipped[model] if isinstance(model, str) and model in shipped else Path(model)
     if (path / MANIFEST).exists():
         return path
     if found := versions(path):
@@ -74,15 +72,6 @@ def locate(model: str | os.PathLike[str]) -> Path:
     if inside:
         raise NotFoundError(f"{path} holds several models; name one of {', '.join(inside)} in it")
     raise BundleError(f"{path} has no {MANIFEST}; `ringserve train` and `export` write bundles")
-
-
-def pipeline_class(family: str) -> type[Pipeline]:
-    """The class that runs bundles of ``family``."""
-    known = [module.name for module in pkgutil.iter_modules(pipelines.__path__)]
-    if family not in known:
-        raise BundleError(f"unknown pipeline {quoted(family)}; there are {', '.join(known)}")
-    kind: type[Pipeline] = import_module(f"{pipelines.__name__}.{family}").PIPELINE
-    return kind
 
 
 def open_pipeline(bundle: Bundle, placement: Placement) -> Pipeline:

@@ -65,8 +65,6 @@ class Pipeline(ABC):
     """
 
     signature: Signature
-    detector: str
-    """The package of `ringserve.detectors` whose events this pipeline reads."""
     batch_cost = 2_500.0
     """The most `cost` that a server gives `compute` at once, unless one event costs more.
 
@@ -92,10 +90,10 @@ class Pipeline(ABC):
         """Whether to use `device_engine`, given the networks' microseconds an event on a core."""
         return offloads(self.bundle, self.placement, cost)
 
-    def device_engine(self, file: str, blanks: Sequence[Arrays]) -> Engine:
-        """Open an ONNX file on the device that was asked for, at the shapes of ``blanks``."""
+    def device_engine(self, file: str, buckets: Sequence[Arrays]) -> Engine:
+        """Open an ONNX file on the device that was asked for, at the shapes of ``buckets``."""
         self.device, self.offloaded = find_device(self.placement), True
-        return open_on_device(self.bundle, file, self.placement, blanks)
+        return open_on_device(self.bundle, file, self.placement, buckets)
 
     @abstractmethod
     def cost(self, batch: Batch) -> NDArray[np.float64]:

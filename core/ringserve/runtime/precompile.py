@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ringserve.detectors.kernel_cache import before_compiling
+from ringserve.jit.cache import before_compiling
 from ringserve.runtime.loading import load
 
 

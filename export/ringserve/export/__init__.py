@@ -1,1 +1,1 @@
-"""Trained networks to bundles: one module a model family, each with ``Settings`` and ``export``."""
+"""The toolkit that turns trained networks into bundles. It knows no detector."""

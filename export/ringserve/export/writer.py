@@ -17,7 +17,8 @@ import numpy as np
 from ringserve.batch import Arrays, UsageError
 from ringserve.runtime import Bundle, Manifest, Pipeline, Placement
 from ringserve.runtime.bundle import MANIFEST, MODEL_NAME, REFERENCE, versions
-from ringserve.runtime.loading import open_pipeline, pipeline_class
+from ringserve.runtime.loading import open_pipeline
+from ringserve.runtime.registry import pipeline_class
 from ringserve.triton.config import config_text
 
 

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from ringserve.batch import Arrays, Floats, Ints, UsageError
 from ringserve.runtime.engines.ort import CpuEngine
-from ringserve.runtime.pipelines.pfrich.forest import predict, read_forest
+from ringserve.runtime.forest import predict, read_forest
 
 INPUT = "features"
 TOLERANCE = 1e-4

@@ -1,7 +1,7 @@
 """The messages of ``ringserve.v1`` with each numeric array as ``bytes``.
 
 A packed array of fixed-width numbers and its little-endian bytes are the same on the wire, but
-Python fills the first one element at a time. These twins are derived from the real descriptor, so
+Python fills the first one element at a time. These classes are derived from the real descriptor, so
 they cannot drift from it. They suit what ringserve itself wrote; other writers may split or unpack
 an array, so the server reads requests with the real messages.
 """
@@ -21,7 +21,7 @@ MODEL_HEADER = "ringserve-model"
 _Field = descriptor_pb2.FieldDescriptorProto
 
 
-def _twins() -> dict[str, Any]:
+def _raw_messages() -> dict[str, Any]:
     file = descriptor_pb2.FileDescriptorProto.FromString(service_pb2.DESCRIPTOR.serialized_pb)
     for field in (field for message in file.message_type for field in message.field):
         fixed_width = field.type in (_Field.TYPE_FLOAT, _Field.TYPE_SFIXED64)
@@ -30,12 +30,12 @@ def _twins() -> dict[str, Any]:
     return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
 
 
-_TWINS = _twins()
+_RAW_MESSAGES = _raw_messages()
 
 
-def twin(message: str) -> Any:
+def raw_message(message: str) -> Any:
     """The class for the message of that name, such as ``"IdentifyRequest"``."""
-    return _TWINS[f"ringserve.v1.{message}"]
+    return _RAW_MESSAGES[f"ringserve.v1.{message}"]
 
 
 def columns_field(counts_field: str) -> str:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from ringserve.batch import NotFoundError, RingserveError, UsageError, quoted
 from ringserve.runtime import Bundle, Placement
-from ringserve.runtime.bundle import SHIPPED, catalogue
+from ringserve.runtime.bundle import catalogue, versions
 from ringserve.runtime.loading import open_pipeline
+from ringserve.runtime.registry import shipped_models
 from ringserve.server import logs
 from ringserve.server.model import Model
 from ringserve.server.settings import Settings
@@ -24,7 +25,7 @@ class Repository:
     def __init__(self, settings: Settings, placement: Placement) -> None:
         self._placement = placement
         self._settings = settings
-        self._folder = settings.models or SHIPPED
+        self._folder = settings.models
         self._served: dict[str, dict[int, Model]] = {}
         self._tried: dict[Path, _Stamp] = {}
         self.failures: dict[Path, str] = {}
@@ -47,16 +48,15 @@ class Repository:
 
     def load(self) -> None:
         """The first `refresh`, which fails if there is nothing to serve."""
-        if not self._folder.is_dir():
+        if self._folder and not self._folder.is_dir():
             raise UsageError(f"the models folder {self._folder} does not exist")
         self.refresh(starting=True)
         if not self._served or set(self._settings.only) - set(self._served):
             if self.failures:
                 raise UsageError("; ".join(self.failures.values()))
             wanted = ", ".join(sorted(set(self._settings.only) - set(self._served))) or "bundle"
-            raise UsageError(
-                f"{self._folder} has no {wanted}, laid out as NAME/VERSION/manifest.json"
-            )
+            place = self._folder or "ringserve"
+            raise UsageError(f"{place} has no {wanted}, laid out as NAME/VERSION/manifest.json")
 
     def refresh(self, starting: bool = False) -> None:
         """Load what is new or changed, and retire what is gone."""
@@ -65,30 +65,39 @@ class Repository:
             before = self._served.get(name, {})
             after = self._load_versions(name, found.get(name, []), before, starting)
             # A model outlives its last version's folder, for as long as its own folder is there.
-            if not after and (self._folder / name).is_dir():
+            if not after and self._model_folder(name).is_dir():
                 after = before
             served = {**self._served, name: dict(sorted(after.items()))}
             self._served = {key: versions for key, versions in served.items() if versions}
             for version in before.keys() - after.keys():
-                self._tried.pop(self._folder / name / str(version), None)
+                self._tried.pop(self._model_folder(name) / str(version), None)
                 logs.info("model_unloaded", model=name, version=version)
-        present = {self._folder / name / str(v) for name, listed in found.items() for v in listed}
+        present = {
+            self._model_folder(name) / str(v) for name, listed in found.items() for v in listed
+        }
         self._tried = {path: stamp for path, stamp in self._tried.items() if path in present}
         self.failures = {path: why for path, why in self.failures.items() if path in present}
 
     def newest_bundles(self) -> list[Path]:
-        return [self._folder / name / str(found[-1]) for name, found in self._found().items()]
+        return [self._model_folder(name) / str(found[-1]) for name, found in self._found().items()]
 
     def _found(self) -> dict[str, list[int]]:
         only = self._settings.only
-        return {n: v for n, v in catalogue(self._folder).items() if not only or n in only}
+        if self._folder:
+            found = catalogue(self._folder)
+        else:
+            found = {name: versions(folder) for name, folder in shipped_models().items()}
+        return {name: listed for name, listed in found.items() if not only or name in only}
+
+    def _model_folder(self, name: str) -> Path:
+        return self._folder / name if self._folder else shipped_models()[name]
 
     def _load_versions(
         self, name: str, versions: list[int], before: dict[int, Model], starting: bool
     ) -> dict[int, Model]:
         after: dict[int, Model] = {}
         for version in reversed(versions):
-            path = self._folder / name / str(version)
+            path = self._model_folder(name) / str(version)
             if model := self._load_if_changed(path, starting) or before.get(version):
                 after[version] = model
                 if len(after) == self._settings.keep_versions:

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ringserve.batch import UsageError, read_only
-from ringserve.detectors.rich1.bins import UNGROUPED, Binning, derive_bins, edges_of, find_bins
 from ringserve.detectors.rich1.geometry import SPECIES, Detector
-from ringserve.detectors.rich1.images import Imager, Recipe
 from ringserve.detectors.rich1.simulation import simulate
+from ringserve.detectors.rich1.yolo.bins import UNGROUPED, Binning, derive_bins, edges_of, find_bins
+from ringserve.detectors.rich1.yolo.images import Imager, Recipe
 
 RICH1 = Detector()
 RICH2 = Detector(refractive_index=1.0005, max_radius=130, max_momentum=150)

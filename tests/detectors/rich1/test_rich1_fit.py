@@ -12,8 +12,8 @@ from ringserve.detectors.rich1.features import FEATURES, describe
 from ringserve.detectors.rich1.geometry import Detector
 from ringserve.detectors.rich1.grid import grid_around
 from ringserve.detectors.rich1.hits import merge_crowded, room_for_hits, sort_hits
+from ringserve.detectors.rich1.probabilities import probabilities
 from ringserve.detectors.rich1.rings import acceptance
-from ringserve.detectors.rich1.shares import probabilities
 from ringserve.detectors.rich1.signature import MAX_HITS, SIGNATURE
 from ringserve.detectors.rich1.simulation import Settings, simulate
 

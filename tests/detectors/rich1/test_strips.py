@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ringserve.detectors.rich1.geometry import Detector
-from ringserve.detectors.rich1.images import Imager, Recipe, event_spans
 from ringserve.detectors.rich1.simulation import Settings, simulate
+from ringserve.detectors.rich1.yolo.images import Imager, Recipe, event_spans
 
 
 @given(st.integers(0, 1000), st.integers(0, 60), st.floats(0.5, 40))

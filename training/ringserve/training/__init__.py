@@ -1,1 +1,1 @@
-"""Training: one module a model family, each with ``Settings`` and ``train``."""
+"""What every model's training shares."""

@@ -19,9 +19,10 @@ from ringserve.bench.gpu.cases import (
 )
 from ringserve.bench.gpu.trial import PAPER, Outcome, try_engine
 from ringserve.bench.table import table
-from ringserve.runtime.bundle import SHIPPED, versions
+from ringserve.runtime.bundle import versions
 from ringserve.runtime.engines import Device, Library, Placement, find_device
 from ringserve.runtime.engines.selection import backend_module
+from ringserve.runtime.registry import shipped_models
 
 _TO_BUILD = ("onnx", "onnxruntime", "onnxscript", "safetensors", "torch", "xgboost")
 
@@ -93,7 +94,7 @@ def _provide_bundles(models: Path, settings: Settings) -> list[str]:
             print("Skipping the papers' sizes, which need the train extra or prepared --bundles.")
     for name in () if settings.small else SHIPPED_WITH_NETWORKS:
         if not versions(models / name):
-            shutil.copytree(SHIPPED / name, models / name)
+            shutil.copytree(shipped_models()[name], models / name)
     return [name for name in (*UNTRAINED, *SHIPPED_WITH_NETWORKS) if versions(models / name)]
 
 

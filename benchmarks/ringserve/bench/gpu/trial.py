@@ -12,11 +12,11 @@ from ringserve.batch import Arrays, Floats, RingserveError
 from ringserve.bench.gpu.cases import PLAIN, Case
 from ringserve.bench.timing import median_seconds
 from ringserve.client import Client
+from ringserve.detectors.rich1.yolo.pipeline import YoloPipeline
 from ringserve.runtime import Engine, Placement
 from ringserve.runtime.engines import find_device
 from ringserve.runtime.engines.selection import backend_opener
 from ringserve.runtime.loading import MAY_DIFFER, disagreement
-from ringserve.runtime.pipelines.rich1_yolo.pipeline import YoloPipeline
 from ringserve.server.launch import ServerProcess
 
 PAPER = "yolo_paper_dispatch"
@@ -39,7 +39,7 @@ class Outcome:
 class PaperDispatch(YoloPipeline):
     """One call for each bin of each event, launched kernel by kernel."""
 
-    def device_engine(self, file: str, blanks: Sequence[Arrays]) -> Engine:
+    def device_engine(self, file: str, buckets: Sequence[Arrays]) -> Engine:
         return backend_opener(self.bundle, file, self.placement, find_device(self.placement))()
 
 

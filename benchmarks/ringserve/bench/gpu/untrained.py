@@ -9,25 +9,25 @@ import xgboost
 
 from ringserve.batch import Floats
 from ringserve.bench.gpu.cases import CNN, FUSED, FUSED_FLOAT16, PLAIN, TRANSFORMER
+from ringserve.detectors.meg2.transformer.export.bundle import write_untrained
 from ringserve.detectors.pfrich.features import EMBEDDING, feature_names
 from ringserve.detectors.pfrich.geometry import SPECIES
+from ringserve.detectors.pfrich.hybrid.encoder import probe_images
+from ringserve.detectors.pfrich.hybrid.export import bundle as pfrich
 from ringserve.detectors.rich1 import simulation
-from ringserve.detectors.rich1.bins import UNGROUPED, Bin, Binning, derive_bins
-from ringserve.detectors.rich1.images import Imager, Recipe
-from ringserve.export import pfrich
+from ringserve.detectors.rich1.yolo.bins import UNGROUPED, Bin, Binning, derive_bins
+from ringserve.detectors.rich1.yolo.contents import FUSED_FILE
+from ringserve.detectors.rich1.yolo.export import bundle as yolo
+from ringserve.detectors.rich1.yolo.export.events import images_in, reference_events
+from ringserve.detectors.rich1.yolo.export.packaging import Packaging
+from ringserve.detectors.rich1.yolo.export.weights import Weights
+from ringserve.detectors.rich1.yolo.images import Imager, Recipe
 from ringserve.export.gpu import GpuOptions, float16
-from ringserve.export.meg2.bundle import write_untrained
-from ringserve.export.rich1_yolo import bundle as yolo
-from ringserve.export.rich1_yolo.events import images_in, reference_events
-from ringserve.export.rich1_yolo.packaging import Packaging
-from ringserve.export.rich1_yolo.weights import Weights
 from ringserve.export.writer import Destination, write_bundle
 from ringserve.networks.pfrich import Encoder
 from ringserve.networks.yolo import Yolo
 from ringserve.networks.yolo_layers import Size
 from ringserve.runtime import Bundle
-from ringserve.runtime.pipelines.pfrich.encoder import probe_images
-from ringserve.runtime.pipelines.rich1_yolo.contents import FUSED_FILE
 
 _BOTH_ENGINES = GpuOptions(safetensors=True)
 _RANDOM = {"weights": "random"}

@@ -18,15 +18,15 @@ from ringserve.runtime.engines.interface import Backend, Outputs, Replay
 
 
 class FixedShapeEngine:
-    """A network at the shapes of ``blanks``, each of which is a set of all-zero inputs.
+    """A network at the shapes of ``buckets``, each of which is a set of all-zero inputs.
 
     The first axis is shared by all inputs and outputs, and its rows are independent: it is cut
     into pieces and cropped afterwards. The other axes are padded with zeros, and stay padded in
     the outputs.
     """
 
-    def __init__(self, open_backend: Callable[[], Backend], blanks: Sequence[Arrays]) -> None:
-        self._blanks = sorted(blanks, key=lambda blank: (_row_size(blank), _rows(blank)))
+    def __init__(self, open_backend: Callable[[], Backend], buckets: Sequence[Arrays]) -> None:
+        self._blanks = sorted(buckets, key=lambda blank: (_row_size(blank), _rows(blank)))
         self._backend: list[Backend] = []
         self._replays: dict[int, Replay] = {}
         free_with(self, self._replays.clear, self._backend.clear)

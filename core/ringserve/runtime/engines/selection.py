@@ -10,7 +10,7 @@ from ringserve.runtime.bundle import Bundle
 from ringserve.runtime.engines.device_thread import on_device
 from ringserve.runtime.engines.fixed_shapes import FixedShapeEngine
 from ringserve.runtime.engines.interface import Backend, Engine, Library, Placement, no_gpu
-from ringserve.runtime.engines.twins import TwinSettings
+from ringserve.runtime.engines.torch_records import TorchSettings
 
 WORTH_A_GPU = 1000.0
 """Microseconds of one core. Below this, two thread hops, the copies and a launch eat the gain."""
@@ -53,7 +53,7 @@ def offloads(bundle: Bundle, placement: Placement, cost: float) -> bool:
 
 def open_engine(bundle: Bundle, file: str, placement: Placement) -> Engine:
     """Open the network of ``file`` on the CPU, for any shapes."""
-    if placement.engine == "torch" and file in bundle.settings(TwinSettings).torch_twins:
+    if placement.engine == "torch" and file in bundle.settings(TorchSettings).torch_twins:
         return backend_opener(bundle, file, placement, "cpu")()
 
     from ringserve.runtime.engines.ort import CpuEngine
@@ -62,11 +62,11 @@ def open_engine(bundle: Bundle, file: str, placement: Placement) -> Engine:
 
 
 def open_on_device(
-    bundle: Bundle, file: str, placement: Placement, blanks: Sequence[Arrays]
+    bundle: Bundle, file: str, placement: Placement, buckets: Sequence[Arrays]
 ) -> Engine:
-    """Open the network of ``file`` on the placement's device, at the shapes of ``blanks``."""
+    """Open the network of ``file`` on the placement's device, at the shapes of ``buckets``."""
     device = find_device(placement)
-    engine = FixedShapeEngine(backend_opener(bundle, file, placement, device), blanks)
+    engine = FixedShapeEngine(backend_opener(bundle, file, placement, device), buckets)
     # No request should wait for a capture. The CPU has none, and its largest shapes take seconds.
     if device != "cpu":
         engine.warm_up()

@@ -12,22 +12,22 @@ import torch
 from ringserve.batch import Arrays, BundleError, quoted
 from ringserve.runtime.bundle import Bundle
 from ringserve.runtime.engines.interface import Outputs, Replay, no_gpu
-from ringserve.runtime.engines.twins import twin_of
+from ringserve.runtime.engines.torch_records import torch_record
 
 _WARM_UPS = 3
 
 
 def rebuild(bundle: Bundle, file: str) -> torch.nn.Module:
-    """The torch twin of one of the bundle's ONNX files."""
-    twin = twin_of(bundle, file)
-    module, _, name = twin.network.partition(".")
+    """The torch record of one of the bundle's ONNX files."""
+    record = torch_record(bundle, file)
+    module, _, name = record.network.partition(".")
     # A manifest chooses among our networks, and can name no other code.
     path = f"ringserve.networks.{module}"
     kind = getattr(import_module(path), name, None) if module and find_spec(path) else None
     if not (isinstance(kind, type) and issubclass(kind, torch.nn.Module)):
-        raise BundleError(f"{bundle.path} names the unknown network {quoted(twin.network)}")
-    network = kind(**twin.arguments)
-    network.load_state_dict(safetensors.torch.load(bundle.read(twin.weights)))
+        raise BundleError(f"{bundle.path} names the unknown network {quoted(record.network)}")
+    network = kind(**record.arguments)
+    network.load_state_dict(safetensors.torch.load(bundle.read(record.weights)))
     return network
 
 

@@ -13,7 +13,7 @@ from ringserve.batch import Arrays, InternalError, UsageError, setting
 from ringserve.export.gpu import float16
 from ringserve.export.writer import Destination, plain, write_bundle
 from ringserve.runtime import Manifest, Pipeline, Placement, load
-from ringserve.runtime.engines.twins import TwinRecord, TwinSettings
+from ringserve.runtime.engines.torch_records import TorchRecord, TorchSettings
 from ringserve.runtime.loading import disagreement, open_pipeline, reference
 
 Check = Callable[[Pipeline], None]
@@ -28,7 +28,7 @@ class GpuOptions:
 
 
 @dataclass(frozen=True)
-class Twin:
+class TorchNetwork:
     """A network of `ringserve.networks` that gives what an ONNX file gives."""
 
     module: torch.nn.Module
@@ -44,7 +44,7 @@ def write_gpu_bundle(
     check: Check | None = None,
     *,
     options: GpuOptions,
-    twins: Mapping[str, Twin | None],
+    torch_networks: Mapping[str, TorchNetwork | None],
     labelled: Callable[[], Arrays],
 ) -> Path:
     """Write the next version of a model, as `write_bundle` does.
@@ -53,7 +53,7 @@ def write_gpu_bundle(
     ----------
     check
         It is given the float32 pipeline.
-    twins
+    torch_networks
         Every ONNX file that may go to a GPU, with None for a network that is not one of ours.
     labelled
         Makes the events on which float16 is judged.
@@ -62,10 +62,12 @@ def write_gpu_bundle(
         raise UsageError(
             f"--float16 and --safetensors cannot be combined with {manifest.precision}"
         )
-    settings, weights = _torch_weights(twins, options) if options.safetensors else ({}, {})
+    settings, weights = _torch_weights(torch_networks, options) if options.safetensors else ({}, {})
     if options.float16:
-        manifest, check = _accepted(manifest, files, events, check, list(twins), labelled())
-        files = {**files, **{file: float16.convert(files[file]) for file in twins}}
+        manifest, check = _accepted(
+            manifest, files, events, check, list(torch_networks), labelled()
+        )
+        files = {**files, **{file: float16.convert(files[file]) for file in torch_networks}}
 
     def check_engines(pipeline: Pipeline) -> None:
         if check:
@@ -78,24 +80,24 @@ def write_gpu_bundle(
 
 
 def _torch_weights(
-    twins: Mapping[str, Twin | None], options: GpuOptions
+    torch_networks: Mapping[str, TorchNetwork | None], options: GpuOptions
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
     records, weights = {}, {}
-    for file, twin in twins.items():
-        if twin is None:
+    for file, source in torch_networks.items():
+        if source is None:
             raise UsageError(
                 f"--safetensors: the torch engine rebuilds only ringserve's own networks, and "
                 f"{file} is not one; leave the option out and serve it with ONNX Runtime"
             )
-        kind, name = type(twin.module), str(Path(file).with_suffix(".safetensors"))
+        kind, name = type(source.module), str(Path(file).with_suffix(".safetensors"))
         network = f"{kind.__module__.rpartition('.')[2]}.{kind.__name__}"
-        records[file] = TwinRecord(network, dict(twin.arguments), name)
+        records[file] = TorchRecord(network, dict(source.arguments), name)
         state = {
             key: (x.half() if options.float16 and x.is_floating_point() else x).cpu().contiguous()
-            for key, x in twin.module.state_dict().items()
+            for key, x in source.module.state_dict().items()
         }
         weights[name] = safetensors.torch.save(state)
-    return plain(TwinSettings(records)), weights
+    return plain(TorchSettings(records)), weights
 
 
 def _accepted(

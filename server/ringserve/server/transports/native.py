@@ -11,7 +11,7 @@ from ringserve.server.repository import Repository
 from ringserve.server.transports.calls import Calls, Handler, query
 from ringserve.server.transports.streams import Streams
 from ringserve.v1 import service_pb2 as pb
-from ringserve.v1.raw import columns_field, twin
+from ringserve.v1.raw import columns_field, raw_message
 
 
 class NativeCodec:
@@ -21,7 +21,7 @@ class NativeCodec:
         self.request_type = getattr(pb, f"{method}Request")
         self._method = method
         self._classes_field = classes_field
-        self._reply_type = twin(f"{method}Reply")
+        self._reply_type = raw_message(f"{method}Reply")
         self._fields = frozenset(self.request_type.DESCRIPTOR.fields_by_name)
 
     def target(self, request: Any) -> tuple[str, int, int]:

@@ -1,1 +1,0 @@
-"""Geometry, features and simulation: one package a detector."""

@@ -1,1 +1,0 @@
-"""One module a model family. Each names its class ``PIPELINE``."""

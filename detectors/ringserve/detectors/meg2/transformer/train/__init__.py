@@ -1,0 +1,1 @@
+"""``ringserve train meg2``."""

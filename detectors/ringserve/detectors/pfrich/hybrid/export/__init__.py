@@ -1,0 +1,1 @@
+"""``ringserve export pfrich``."""

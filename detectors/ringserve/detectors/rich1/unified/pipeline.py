@@ -1,0 +1,36 @@
+"""RICH1 with no momentum bins: two passes of the fit, then one network for every ring."""
+
+from dataclasses import dataclass
+
+from ringserve.batch import Floats, UsageError, setting
+from ringserve.detectors.rich1.likelihood.pipeline import FitPipeline
+from ringserve.detectors.rich1.signature import MAX_TRACKS
+from ringserve.runtime.bundle import Bundle
+from ringserve.runtime.engines import Placement
+
+GRAPH = "scorer.onnx"
+PASSES = 2
+
+
+@dataclass(frozen=True)
+class Detail:
+    """The settings in the manifest."""
+
+    few_tracks: int = setting(
+        32, "In events with at most this many tracks, the network also sees each ring's shape"
+    )
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.few_tracks <= MAX_TRACKS:
+            raise UsageError(f"few_tracks must lie in 0-{MAX_TRACKS}, not {self.few_tracks}")
+
+
+class Rich1Pipeline(FitPipeline):
+    """The `rich1` model. Its network is too small to gain from a GPU."""
+
+    def __init__(self, bundle: Bundle, placement: Placement) -> None:
+        super().__init__(bundle, placement, PASSES, bundle.settings(Detail).few_tracks)
+        self.scorer = self.engine(GRAPH)
+
+    def correct(self, scores: Floats, features: Floats) -> None:
+        scores += self.scorer.run({"features": features})[0].ravel()

@@ -1,0 +1,46 @@
+"""From the settings to the bundle."""
+
+from pathlib import Path
+
+from ringserve.batch import Arrays, UsageError
+from ringserve.detectors.rich1.yolo.bins import derive_bins
+from ringserve.detectors.rich1.yolo.export.bundle import write_model
+from ringserve.detectors.rich1.yolo.export.checkpoints import read_checkpoint
+from ringserve.detectors.rich1.yolo.export.description import describe
+from ringserve.detectors.rich1.yolo.train.settings import Settings
+from ringserve.detectors.rich1.yolo.train.sweep import Sweep
+from ringserve.export.writer import Destination, plain
+from ringserve.networks.yolo import Yolo
+
+
+def train(settings: Settings, data: Arrays | None, destination: Destination) -> Path:
+    """Train every bin, and return the bundle's folder.
+
+    The checkpoints get a ``bins.toml``, from which `export` can package them in another form.
+    """
+    source, recipe = settings.source, settings.recipe
+    bins = derive_bins(source.detector, settings.binning)
+    first = _pretrained(settings.pretrained, settings.plan.size) if settings.pretrained else None
+    sweep = Sweep(settings, data, bins)
+    names = [f"bin_{index:02}.pt" for index in range(len(bins))]
+    networks, accuracies = sweep.run([destination.checkpoints / name for name in names], first)
+    description = describe(bins, names, recipe, source.detector)
+    (destination.checkpoints / "bins.toml").write_text(description, "utf-8")
+    provenance = {
+        "trained_on": "simulation" if data is None else f"{len(data['hit_counts'])} given events",
+        "settings": plain(settings) | plain(settings.plan),
+        "simulated_species": sweep.simulated,
+        "validation_accuracy": accuracies,
+    }
+    return write_model(networks, bins, recipe, destination, settings.packaging, source, provenance)
+
+
+def _pretrained(path: Path, size: str) -> Yolo:
+    try:
+        network = read_checkpoint(path).yolo
+    except (OSError, UsageError) as error:
+        raise UsageError(f"--pretrained {path}: {error}") from error
+    if network is None or network.size != size:
+        found = f"of size {network.size}" if network else "not a YOLO11 narrow, n, s or m"
+        raise UsageError(f"--pretrained {path} is {found}, and --size is {size}")
+    return network

@@ -1,0 +1,132 @@
+"""Train one network a bin: the middle bin first, then outwards, each from its neighbour."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from ringserve.batch import Arrays, UsageError
+from ringserve.detectors.rich1 import simulation
+from ringserve.detectors.rich1.geometry import KAON, SPECIES
+from ringserve.detectors.rich1.yolo.bins import Bin
+from ringserve.detectors.rich1.yolo.export.packaging import Packaging
+from ringserve.detectors.rich1.yolo.export.weights import Weights
+from ringserve.detectors.rich1.yolo.images import Imager
+from ringserve.detectors.rich1.yolo.train.samples import FEWEST_TRACKS, Samples
+from ringserve.detectors.rich1.yolo.train.settings import Settings
+from ringserve.networks.yolo import Yolo
+from ringserve.training.loop import fit, recipe_of, torch_device
+
+_VALIDATION_BATCHES = 16
+
+log = logging.getLogger(__name__)
+
+
+class Sweep:
+    """One training run over all bins. Running it again resumes from its checkpoints."""
+
+    def __init__(self, settings: Settings, data: Arrays | None, bins: Sequence[Bin]) -> None:
+        self._settings = settings
+        self._bins = bins
+        self._device = torch_device(settings.device)
+        self._digest = recipe_of(replace(settings, device="cpu", packaging=Packaging()), data)
+        source = settings.source
+        events = data or simulation.simulate(
+            settings.events,
+            settings.seed,
+            replace(source, max_particles=round(source.max_particles * settings.pileup)),
+        )
+        imager = Imager(source.detector, settings.recipe)
+        self._samples = Samples(events, imager, source, use_labels=data is not None)
+        self._labelled = [self._samples.labelled(each) for each in bins]
+        self.simulated = {
+            each.label: [name for index, name in enumerate(SPECIES) if index not in labelled]
+            for each, labelled in zip(bins, self._labelled, strict=True)
+            if data is not None and len(labelled) < len(SPECIES)
+        }
+        """For each bin, the species of which the user's data had too few."""
+        if data is not None and not any(self._labelled):
+            raise UsageError(
+                f"no momentum bin has {FEWEST_TRACKS} labelled tracks of any species; "
+                "give more events, or wider bins with --drift and --span"
+            )
+        for label, names in self.simulated.items():
+            log.warning("%s GeV: too few labelled tracks; simulating %s", label, ", ".join(names))
+
+    def run(
+        self, checkpoints: Sequence[Path], pretrained: Yolo | None
+    ) -> tuple[list[Weights], dict[str, float]]:
+        """Train each bin into its checkpoint, and return the networks and validation accuracies."""
+        plan, bins = self._settings.plan, self._bins
+        trained: dict[int, Weights] = {}
+        accuracies: dict[int, float] = {}
+
+        def train(network: Yolo, index: int, steps: int) -> None:
+            accuracies[index] = round(self._train(network, index, steps, checkpoints[index]), 3)
+            trained[index] = Weights.of(network)
+
+        middle = len(bins) // 2
+        torch.manual_seed(self._settings.seed)
+        start = Yolo(plan.size, len(bins[middle].classes))
+        if pretrained:
+            _take_backbone(start, pretrained)
+        train(start, middle, plan.first_steps)
+        for outwards in (range(middle + 1, len(bins)), range(middle - 1, -1, -1)):
+            network, previous = start, middle
+            for index in outwards:
+                network, previous = _adapted(network, bins[previous], bins[index]), index
+                # Where only the three light species give rings, there is less to learn.
+                simple = bins[index].high <= self._settings.source.detector.thresholds[KAON]
+                train(network, index, -(-plan.steps // 2) if simple else plan.steps)
+        networks = [trained[index] for index in range(len(bins))]
+        return networks, {each.label: accuracies[index] for index, each in enumerate(bins)}
+
+    def _train(self, network: Yolo, index: int, steps: int, checkpoint: Path) -> float:
+        settings, momentum_bin = self._settings, self._bins[index]
+        network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+        def answer(step: int, held_out: bool) -> tuple[torch.Tensor, torch.Tensor]:
+            rng = np.random.default_rng([settings.seed, index, step, held_out])
+            images, classes = self._samples.draw(
+                rng, momentum_bin, self._labelled[index], settings.batch_size, held_out
+            )
+            logits = network(torch.from_numpy(images).to(self._device))
+            return logits, torch.from_numpy(classes).to(self._device)
+
+        optimiser = torch.optim.AdamW(
+            network.parameters(), settings.plan.learning_rate, (0.9, 0.98), fused=True
+        )
+        fit(
+            network,
+            lambda step: cross_entropy(*answer(step, held_out=False)),
+            [optimiser],
+            steps=steps,
+            title=f"{momentum_bin.label} GeV",
+            checkpoint=checkpoint,
+            recipe=self._digest,
+        )
+        with torch.no_grad():
+            answers = (answer(step, held_out=True) for step in range(_VALIDATION_BATCHES))
+            right = torch.cat([logits.argmax(dim=1) == truth for logits, truth in answers])
+        return right.float().mean().item()
+
+
+def _take_backbone(network: Yolo, pretrained: Yolo) -> None:
+    """Copy all but the last layer. A colour network's filters are summed over the colours."""
+    state = pretrained.state_dict() | network.linear.state_dict(prefix="linear.")
+    state["convolutions.0.weight"] = state["convolutions.0.weight"].sum(dim=1, keepdim=True)
+    network.load_state_dict(state)
+
+
+def _adapted(trained: Yolo, old: Bin, new: Bin) -> Yolo:
+    """A copy for the classes of ``new``, each with the mean logit that its species had."""
+    blend = torch.from_numpy(new.shares() @ old.membership().T)
+    state = {name: values.cpu() for name, values in trained.state_dict().items()}
+    state |= {name: blend @ state[name] for name in ("linear.weight", "linear.bias")}
+    network = Yolo(trained.size, len(new.classes))
+    network.load_state_dict(state)
+    return network
