@@ -30,7 +30,7 @@ $(BIN)/python:
 # This generator's version sets the oldest protobuf that a client may have.
 stubs:
 	$(PYTHON) -m venv .cache/protoc
-	.cache/protoc/bin/pip install -q grpcio-tools==1.76.0 mypy-protobuf==5.1.0
+	.cache/protoc/bin/pip install -q grpcio-tools==1.62.3 mypy-protobuf==3.6.0
 	PATH=.cache/protoc/bin:$$PATH python -m grpc_tools.protoc -Iproto --python_out=proto \
 		--mypy_out=proto proto/ringserve/*/*.proto
 

@@ -8,6 +8,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["YOLO_OFFLINE"] = "true"
 os.environ["OMP_NUM_THREADS"] = "1"
 
+import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -20,6 +21,26 @@ import fake_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+FIRST_RELEASE = "c19167f"
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    """The source tree of the first release, taken from git."""
+    folder, root = tmp_path_factory.mktemp("first_release"), Path(__file__).parents[1]
+    archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=root, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"needs a clone with the commit {FIRST_RELEASE}")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def first_models(first_release):
+    """The models folder that the first release shipped. Its bundles have format 1."""
+    return first_release / "core/ringserve/runtime/shipped"
 
 
 @pytest.fixture(scope="session")

@@ -59,7 +59,7 @@ def test_a_reply_is_writable_and_says_who_answered(fake):
 
 
 def test_errors_are_typed_and_name_the_cause(fake, dead_address):
-    with pytest.raises(NotFoundError, match="there are other, fake"):
+    with pytest.raises(NotFoundError, match="there are fake, other"):
         fake.identify("absent", **request())
     with pytest.raises(InvalidArgumentError, match=r"hits has shape \[2, 3\]"):
         fake.identify("fake", hits=np.zeros((2, 3)), tracks=TRACKS)

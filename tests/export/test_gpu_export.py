@@ -9,10 +9,10 @@ from nearest_model import labelled, nearest_graph, write_nearest
 
 from ringserve.batch import BundleError, UsageError
 from ringserve.cli.main import main
-from ringserve.cli.options import model_families
 from ringserve.export.gpu import float16
 from ringserve.runtime import load
 from ringserve.runtime.bundle import versions
+from ringserve.runtime.registry import families
 
 OFFLOADING = ("rich1_yolo", "pfrich", "meg2")
 
@@ -70,7 +70,7 @@ def test_the_commands_offer_both_options(command, model, capsys):
     assert {"--float16,", "--safetensors,"} <= set(capsys.readouterr().out.split())
 
 
-@pytest.mark.parametrize("model", model_families("ringserve.training"))
+@pytest.mark.parametrize("model", families(lambda family: family.train))
 def test_training_on_a_missing_gpu_stops_before_any_work(model, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(import_module("torch").cuda, "is_available", lambda: False)
     preset = ["--preset", "paper"] if model in OFFLOADING else []

@@ -42,7 +42,7 @@ def test_a_bundle_its_model_folder_and_a_copy_all_load(fake_models, bundle, tmp_
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(format=2), "format 2 .* upgrade ringserve"),
+        (lambda m: m.update(format=3), "format 3 .* upgrade ringserve"),
         (lambda m: m.update(pipeline="os.path"), "unknown pipeline 'os.path'"),
         (lambda m: m.pop("detector"), "missing required field `detector`"),
         (lambda m: m["files"].update(note="0"), "'note' .* does not match its checksum"),

@@ -5,10 +5,10 @@ import asyncio
 import grpc
 import pytest
 
+from ringserve.server.protocols.triton_infer import TritonCodec
 from ringserve.server.settings import Settings
 from ringserve.server.transports.calls import Calls
 from ringserve.server.transports.streams import Streams
-from ringserve.server.transports.triton_infer import TritonCodec
 
 
 class Waiting:

@@ -105,7 +105,7 @@ class Merger:
 def _halves_may_pass(error: Exception) -> bool:
     """Whether it may be one call's own, or come from the size. An overload would only grow."""
     if isinstance(error, DeadlineExceededError):
-        return error.IF_TOO_LARGE in str(error)
+        return error.too_large
     return isinstance(error, InvalidArgumentError | InternalError)
 
 

@@ -16,10 +16,10 @@ from urllib.parse import quote
 
 import grpc
 
-from ringserve.batch import RingserveError, UnavailableError, UsageError
+from ringserve.batch import DeadlineExceededError, RingserveError, UnavailableError, UsageError
 from ringserve.batch.errors import error_for
 from ringserve.client.security import Tls, checked_token
-from ringserve.v1.raw import MODEL_HEADER, RETRY_TRAILER, SERVICE
+from ringserve.v1.raw import MODEL_HEADER, RETRY_TRAILER, SERVICE, TOO_LARGE_TRAILER
 
 Headers = tuple[tuple[str, str], ...]
 
@@ -74,6 +74,9 @@ class Connection:
     def error(self, failure: Any) -> RingserveError:
         """A failed call as one of our errors."""
         code, details = failure.code(), failure.details()
+        if code is grpc.StatusCode.DEADLINE_EXCEEDED:
+            trailers = dict(failure.trailing_metadata() or ())
+            return DeadlineExceededError(details, TOO_LARGE_TRAILER in trailers)
         if code not in _UNREACHABLE:
             return error_for(code.name, details)
         self.shunned_until = monotonic() + _SHUNNED_S

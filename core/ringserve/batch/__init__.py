@@ -24,9 +24,10 @@ from ringserve.batch.ragged import (
     merge,
     offsets,
     read_only,
+    split,
 )
 from ringserve.batch.settings import required, setting
-from ringserve.batch.signature import Input, Option, Output, Signature, Status
+from ringserve.batch.signature import Condition, Input, Option, Output, Signature, Status
 from ringserve.batch.validation import UNLIMITED, Limits, validate
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "Arrays",
     "Batch",
     "BundleError",
+    "Condition",
     "DeadlineExceededError",
     "Floats",
     "Input",
@@ -60,5 +62,6 @@ __all__ = [
     "read_only",
     "required",
     "setting",
+    "split",
     "validate",
 ]

@@ -31,8 +31,11 @@ class DeadlineExceededError(RingserveError, TimeoutError):
     """The deadline has passed, or the server judged that it would."""
 
     code = "DEADLINE_EXCEEDED"
-    IF_TOO_LARGE = "send fewer events"
-    """The remedy in a refusal that comes from a request's size, and not from the queue alone."""
+
+    def __init__(self, message: str, too_large: bool = False) -> None:
+        super().__init__(message)
+        self.too_large = too_large
+        """Whether it comes from the request's size, and not from the queue alone."""
 
 
 class UnavailableError(RingserveError, ConnectionError):

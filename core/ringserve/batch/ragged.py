@@ -1,12 +1,14 @@
 """A batch of events as flat arrays with counts, and how batches are cut and joined."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ringserve.batch.signature import Signature
 
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
@@ -41,6 +43,12 @@ class Batch:
     arrays: dict[str, Floats]
     counts: dict[str, Ints]
     options: dict[str, Floats]
+    conditions: NDArray[np.float64]
+    """[events, the signature's conditions], with NaN for each that was not stated."""
+    details: bool = False
+    """Whether the signature's ``details`` are wanted."""
+    group: Hashable = None
+    """Only batches of the same group may be merged."""
 
     @property
     def nbytes(self) -> int:
@@ -55,6 +63,9 @@ class Batch:
                 {n: rows[starts[n][first] : starts[n][last]] for n, rows in self.arrays.items()},
                 {name: counts[first:last] for name, counts in self.counts.items()},
                 {name: values[first:last] for name, values in self.options.items()},
+                self.conditions[first:last],
+                self.details,
+                self.group,
             )
 
 
@@ -78,7 +89,26 @@ def merge(batches: Sequence[Batch]) -> Batch:
         joined([batch.arrays for batch in batches]),
         joined([batch.counts for batch in batches]),
         joined([batch.options for batch in batches]),
+        read_only(np.concatenate([batch.conditions for batch in batches])),
+        any(batch.details for batch in batches),
+        batches[0].group,
     )
+
+
+def split(signature: Signature, batches: Sequence[Batch], outputs: Arrays) -> list[Arrays]:
+    """Undo `merge` on its ``outputs``: each batch gets its own rows of what it asked for."""
+    if len(batches) == 1:
+        return [outputs]
+    parts: list[Arrays] = [{} for _ in batches]
+    for name, values in outputs.items():
+        spec, first = signature.every_output[name], 0
+        usual = spec not in signature.details
+        for batch, part in zip(batches, parts, strict=True):
+            last = first + len(batch.arrays[spec.per])
+            if usual or batch.details:
+                part[name] = values[first:last]
+            first = last
+    return parts
 
 
 def edges_within(costs: NDArray[np.float64], budget: float) -> list[int]:

@@ -13,6 +13,7 @@ class Status(IntEnum):
     NON_PHYSICAL = 1
     OUT_OF_RANGE = 2
     NO_LIGHT = 3
+    MISMATCHED_LIGHT = 4
 
 
 @dataclass(frozen=True)
@@ -60,13 +61,30 @@ class Option:
 
 
 @dataclass(frozen=True)
+class Condition:
+    """A fact about the detector that a request may state, from ``low`` to ``high`` inclusive."""
+
+    name: str
+    low: float
+    high: float
+    unit: str = ""
+
+
+@dataclass(frozen=True)
 class Signature:
-    """The arrays of one model. ``truth`` is the label that files carry beside the inputs."""
+    """The arrays of one model."""
 
     inputs: tuple[Input, ...]
     outputs: tuple[Output, ...]
     truth: Output
+    """The label that files carry beside the inputs."""
     options: tuple[Option, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+    """In the order of the columns of `Batch.conditions`."""
+    details: tuple[Output, ...] = ()
+    """Further outputs, which only a request with ``details=True`` gets."""
+    time_origin: str | None = None
+    """The input whose first row starts each event's clock, if only differences of times matter."""
 
     @cached_property
     def arrays(self) -> tuple[str, ...]:
@@ -80,7 +98,17 @@ class Signature:
             list(self.arrays)
             + [spec.share_flag for spec in self.inputs if spec.shareable]
             + [option.name for option in self.options]
+            + ["conditions", "details"]
         )
+
+    @cached_property
+    def every_output(self) -> dict[str, Output]:
+        """The outputs and the details, by name."""
+        return {out.name: out for out in (*self.outputs, *self.details)}
+
+    def answers(self, details: bool) -> tuple[Output, ...]:
+        """What a request gets, with or without ``details``."""
+        return self.outputs + self.details if details else self.outputs
 
     @cached_property
     def classes(self) -> tuple[str, ...]:

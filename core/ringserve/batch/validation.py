@@ -8,11 +8,13 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ringserve.batch.convert import as_counts, as_rows
 from ringserve.batch.errors import InvalidArgumentError, quoted
 from ringserve.batch.ragged import Batch, Floats, Ints, read_only
 from ringserve.batch.signature import Input, Option, Signature
+from ringserve.batch.times import rebased
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,14 @@ def validate(
         arrays[spec.name] = read_only(np.tile(arrays[spec.name], (events, 1)))
         counts[spec.name] = read_only(np.repeat(counts[spec.name], events))
 
+    if signature.time_origin:
+        arrays = rebased(signature, given, arrays, counts)
+
     options = {o.name: _option(o, given.get(o.name), events) for o in signature.options}
-    return Batch(events, arrays, counts, options)
+    conditions = _conditions(signature, given.get("conditions"), events)
+    return Batch(
+        events, arrays, counts, options, conditions, _flag("details", given.get("details"))
+    )
 
 
 def _rows(spec: Input, value: Any) -> Floats:
@@ -157,12 +165,39 @@ def _flag(name: str, value: Any) -> bool:
 
 
 def _option(option: Option, value: Any, events: int) -> Floats:
-    if value is None:
-        value = option.default
-    if not (isinstance(value, Real) and math.isfinite(value)):
-        raise InvalidArgumentError(f"{option.name} is {quoted(str(value))}; send a finite number")
-    if not option.low <= float(value) <= option.high:
+    number = _within(
+        option.name, option.default if value is None else value, option.low, option.high
+    )
+    return read_only(np.full(events, number, np.float32))
+
+
+def _within(name: str, value: Any, low: float, high: float, unit: str = "") -> float:
+    if isinstance(value, bool) or not (isinstance(value, Real) and math.isfinite(value)):
+        raise InvalidArgumentError(f"{name} is {quoted(str(value))}; send a finite number")
+    if not low <= float(value) <= high:
         raise InvalidArgumentError(
-            f"{option.name} is {value}; send a value from {option.low} to {option.high}"
+            f"{name} is {value}; send a value from {low} to {high} {unit}".rstrip()
         )
-    return read_only(np.full(events, value, np.float32))
+    return float(value)
+
+
+@lru_cache(maxsize=64)
+def _none_stated(conditions: int) -> NDArray[np.float64]:
+    return read_only(np.full((1, conditions), np.nan))
+
+
+def _conditions(signature: Signature, stated: Any, events: int) -> NDArray[np.float64]:
+    row = _none_stated(len(signature.conditions))
+    if stated is not None and not isinstance(stated, Mapping):
+        raise InvalidArgumentError("conditions must be a dictionary from names to numbers")
+    if stated:
+        row, names = row.copy(), [condition.name for condition in signature.conditions]
+        for name, value in stated.items():
+            if name not in names:
+                raise InvalidArgumentError(
+                    f"this model has no condition {quoted(str(name))}; "
+                    f"it has {', '.join(names) or 'none'}"
+                )
+            spec = signature.conditions[column := names.index(name)]
+            row[0, column] = _within(f"condition {name}", value, spec.low, spec.high, spec.unit)
+    return read_only(row if events == 1 else row.repeat(events, axis=0))

@@ -12,7 +12,8 @@ from ringserve.batch import BundleError, quoted
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2
+"""The newest format. Every older one opens too."""
 MANIFEST = "manifest.json"
 REFERENCE = "reference.npz"
 MODEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -37,7 +38,8 @@ class Manifest:
     """The species or labels of the probability columns."""
     files: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of each file."""
-    format: int = FORMAT
+    format: int = 1
+    """The oldest that can express the bundle, so that an older ringserve never misreads it."""
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,10 @@ class Bundle:
         path = path.absolute()
         try:
             text = (path / MANIFEST).read_bytes()
-            if (found := msgspec.json.decode(text, type=_Header).format) != FORMAT:
+            if not 1 <= (found := msgspec.json.decode(text, type=_Header).format) <= FORMAT:
                 raise BundleError(
-                    f"{path} has bundle format {found} and this ringserve reads format {FORMAT}; "
-                    "upgrade ringserve"
+                    f"{path} has bundle format {found} and this ringserve reads formats "
+                    f"1 to {FORMAT}; upgrade ringserve"
                 )
             manifest = msgspec.json.decode(text, type=Manifest)
         except (OSError, msgspec.DecodeError) as error:

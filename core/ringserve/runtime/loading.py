@@ -6,15 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ringserve.batch import Arrays, BundleError, NotFoundError, RingserveError
+from ringserve.batch import Arrays, BundleError, NotFoundError, RingserveError, UsageError
 from ringserve.runtime.bundle import MANIFEST, REFERENCE, Bundle, catalogue, versions
 from ringserve.runtime.engines import Device, Library, Offload, Placement
 from ringserve.runtime.pipeline import Pipeline
 from ringserve.runtime.registry import pipeline_class, shipped_models
-
-# A row that sits on a tree's split or on the mask's threshold may flip with another processor's
-# rounding. A wrong graph or wrong constants move far more rows than this.
-MAY_DIFFER = 0.02
 
 
 def load(
@@ -57,7 +53,14 @@ def load(
 def locate(model: str | os.PathLike[str]) -> Path:
     """The folder of the bundle that ``model`` names."""
     shipped = shipped_models()
-    path = shipped[model] if isinstance(model, str) and model in shipped else Path(model)
+    path = Path(model)
+    if isinstance(model, str) and model in shipped:
+        if (path / MANIFEST).exists() or versions(path) or (path.is_dir() and catalogue(path)):
+            raise UsageError(
+                f"{model} is both a shipped model and a folder here; write ./{model} for yours, "
+                f"or {shipped[model]} for the shipped one"
+            )
+        path = shipped[model]
     if (path / MANIFEST).exists():
         return path
     if found := versions(path):
@@ -79,7 +82,8 @@ def open_pipeline(bundle: Bundle, placement: Placement) -> Pipeline:
     try:
         pipeline = pipeline_class(bundle.manifest.pipeline)(bundle, placement)
         inputs, expected = reference(pipeline)
-        fault = disagreement(pipeline.run(**inputs), expected, bundle.manifest.tolerance)
+        found = pipeline.run(**inputs)
+        fault = disagreement(found, expected, bundle.manifest.tolerance, pipeline.may_differ)
     except (RingserveError, ImportError):
         raise
     except Exception as error:
@@ -100,7 +104,7 @@ def reference(pipeline: Pipeline) -> tuple[Arrays, Arrays]:
 
 
 def disagreement(
-    found: Arrays, expected: Arrays, tolerance: float, may_differ: float = MAY_DIFFER
+    found: Arrays, expected: Arrays, tolerance: float, may_differ: float = 0.0
 ) -> str | None:
     """How two answers to the same events differ, if in more than that share of their rows."""
     for name, values in expected.items():

@@ -1,7 +1,7 @@
 """What every model family is to the rest of ringserve: events in, rows of answers out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -23,6 +23,7 @@ from ringserve.runtime.bundle import Bundle
 from ringserve.runtime.engines import (
     Engine,
     Placement,
+    cpu_library,
     find_device,
     offloads,
     open_engine,
@@ -36,12 +37,16 @@ _RUN_COST = 20_000.0
 class Trace:
     """Where one batch's time went. Each ``*_done`` charges the time since the last to its stage."""
 
-    __slots__ = ("_lap", "counts", "features_s", "inference_s")
+    __slots__ = ("_lap", "counts", "features_s", "fitted", "ignored_hits", "inference_s")
 
     def __init__(self) -> None:
         self.features_s = 0.0
         self.inference_s = 0.0
         self.counts: dict[str, int] = {}
+        self.ignored_hits = 0
+        """Hits that missed the sensor plane or the time gate. The pipeline adds to it."""
+        self.fitted: dict[str, NDArray[Any]] = {}
+        """The constants that events fitted for themselves: by name, one value for each that did."""
         self._lap = perf_counter()
 
     def features_done(self) -> None:
@@ -71,6 +76,13 @@ class Pipeline(ABC):
     Raise it only where that saves time: a larger batch delays its first request, and its replies
     come back in a burst.
     """
+    may_differ = 0.0
+    """The share of reference rows that may miss the tolerance on another machine.
+
+    Only for a model in which a rounding error can flip a hard cut, such as a tree's split.
+    """
+    bundle_format = 1
+    """The oldest format that can express this bundle. A setting that changes answers makes it 2."""
 
     def __init__(self, bundle: Bundle, placement: Placement) -> None:
         self.bundle = bundle
@@ -79,11 +91,14 @@ class Pipeline(ABC):
         """Where the networks run: ``cpu`` or ``cuda:N``."""
         self.offloaded = False
         """Whether they wait their turn on the device's thread."""
+        self.runs_on: dict[str, str] = {}
+        """For each network's file: ``onnxruntime``, ``torch``, or ``kernel`` for one of our own."""
         # A GPU that does not work is an error even for a model that would stay off it.
         find_device(placement)
 
     def engine(self, file: str) -> Engine:
         """Open one of the bundle's ONNX files on the CPU."""
+        self.runs_on[file] = cpu_library(self.bundle, file, self.placement)
         return open_engine(self.bundle, file, self.placement)
 
     def offloads(self, cost: float) -> bool:
@@ -93,6 +108,7 @@ class Pipeline(ABC):
     def device_engine(self, file: str, buckets: Sequence[Arrays]) -> Engine:
         """Open an ONNX file on the device that was asked for, at the shapes of ``buckets``."""
         self.device, self.offloaded = find_device(self.placement), True
+        self.runs_on[file] = self.placement.engine
         return open_on_device(self.bundle, file, self.placement, buckets)
 
     @abstractmethod
@@ -105,7 +121,7 @@ class Pipeline(ABC):
 
     @abstractmethod
     def compute(self, batch: Batch, trace: Trace) -> Arrays:
-        """Every output of the signature, in fresh arrays. ``batch`` has at least one event."""
+        """Each of ``signature.answers(batch.details)``, in fresh arrays, for one event or more."""
 
     def check(self, batch: Batch) -> None:  # noqa: B027
         """Raise InvalidArgumentError for what is malformed beyond shapes and finiteness."""
@@ -119,7 +135,8 @@ class Pipeline(ABC):
     def answer(self, batch: Batch, trace: Trace) -> Arrays:
         """`compute`, for a batch that may be empty, and never with a non-finite result."""
         if not batch.events:
-            return {out.name: np.empty(out.shape(0), out.dtype) for out in self.signature.outputs}
+            wanted = self.signature.answers(batch.details)
+            return {out.name: np.empty(out.shape(0), out.dtype) for out in wanted}
         outputs = self.compute(batch, trace)
         for name, values in outputs.items():
             if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) != values.size:
@@ -134,6 +151,7 @@ class Pipeline(ABC):
         **arrays
             The model's inputs, such as ``hits`` and ``tracks``, in any numeric type. With
             ``hit_counts`` and its like they are several events; without, one.
+            ``conditions`` states facts about the detector, and ``details=True`` adds outputs.
 
         Returns
         -------
@@ -145,8 +163,16 @@ class Pipeline(ABC):
         InvalidArgumentError
             If the input is malformed.
         """
-        batch = self.admit(arrays, UNLIMITED)
-        if batch.events <= 1:
-            return self.answer(batch, Trace())
-        parts = batch.cut(edges_within(self.cost(batch), max(self.batch_cost, _RUN_COST)))
-        return concatenate([self.answer(part, Trace()) for part in parts])
+        return self.run_batch(self.admit(arrays, UNLIMITED))
+
+    def run_batch(self, batch: Batch, traces: list[Trace] | None = None) -> Arrays:
+        """`answer`, in parts that stay in the processor's cache. Their traces join ``traces``."""
+        parts: Iterable[Batch] = [batch]
+        if batch.events > 1:
+            parts = batch.cut(edges_within(self.cost(batch), max(self.batch_cost, _RUN_COST)))
+        answers = []
+        for part in parts:
+            answers.append(self.answer(part, trace := Trace()))
+            if traces is not None:
+                traces.append(trace)
+        return concatenate(answers)

@@ -65,7 +65,7 @@ def write_bundle(
     destination
         Where it goes. No existing version is touched.
     manifest
-        Without ``files`` and ``classes``, which are filled in here.
+        Without ``files``, ``classes`` and ``format``, which are filled in here.
     files
         The contents of each file, by name.
     events
@@ -86,7 +86,7 @@ def write_bundle(
         reference = io.BytesIO()
         np.savez_compressed(reference, allow_pickle=False, **inputs, **draft.run(**inputs))
 
-        manifest = replace(manifest, classes=signature.classes)
+        manifest = replace(manifest, classes=signature.classes, format=draft.bundle_format)
         bundle = _write(staging, manifest, {**files, REFERENCE: reference.getvalue()})
         # Not checksummed: it is for clients, and a site that renames the model must edit it.
         (staging / "config.pbtxt").write_text(config_text(destination.name, signature))

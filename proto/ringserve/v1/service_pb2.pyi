@@ -6,469 +6,731 @@ Particle identification and hit filtering.
 A request is a batch of events: flat, row-major arrays, and how many rows each event owns.
 Without counts it is one event. Units are mm, ns, GeV and rad.
 
-Every array has fixed-width elements, so on the wire it is its little-endian bytes and no
+Each array has fixed-width elements, so on the wire it is its little-endian bytes and no
 language has to visit the elements to send or read it.
 """
 
-from collections import abc as _abc
-from google.protobuf import descriptor as _descriptor
-from google.protobuf import message as _message
-from google.protobuf.internal import containers as _containers
-import builtins as _builtins
-import sys
-import typing as _typing
+import builtins
+import collections.abc
+import google.protobuf.descriptor
+import google.protobuf.internal.containers
+import google.protobuf.message
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import TypeAlias as _TypeAlias, Never as _Never
-else:
-    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
+DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
-DESCRIPTOR: _descriptor.FileDescriptor
+@typing.final
+class IdentifyRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-@_typing.final
-class IdentifyRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+    @typing.final
+    class ConditionsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
-    VERSION_FIELD_NUMBER: _builtins.int
-    ID_FIELD_NUMBER: _builtins.int
-    TIMEOUT_US_FIELD_NUMBER: _builtins.int
-    NO_EVENTS_FIELD_NUMBER: _builtins.int
-    HITS_FIELD_NUMBER: _builtins.int
-    HIT_COUNTS_FIELD_NUMBER: _builtins.int
-    HIT_COLUMNS_FIELD_NUMBER: _builtins.int
-    TRACKS_FIELD_NUMBER: _builtins.int
-    TRACK_COUNTS_FIELD_NUMBER: _builtins.int
-    TRACK_COLUMNS_FIELD_NUMBER: _builtins.int
-    model: _builtins.str
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    MODEL_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    ID_FIELD_NUMBER: builtins.int
+    TIMEOUT_US_FIELD_NUMBER: builtins.int
+    NO_EVENTS_FIELD_NUMBER: builtins.int
+    HITS_FIELD_NUMBER: builtins.int
+    HIT_COUNTS_FIELD_NUMBER: builtins.int
+    HIT_COLUMNS_FIELD_NUMBER: builtins.int
+    TRACKS_FIELD_NUMBER: builtins.int
+    TRACK_COUNTS_FIELD_NUMBER: builtins.int
+    TRACK_COLUMNS_FIELD_NUMBER: builtins.int
+    PRIORITY_FIELD_NUMBER: builtins.int
+    CONDITIONS_FIELD_NUMBER: builtins.int
+    DETAILS_FIELD_NUMBER: builtins.int
+    model: builtins.str
     """The model's name, such as "rich1"."""
-    version: _builtins.int
+    version: builtins.int
     """The version to use. 0 is the newest."""
-    id: _builtins.int
+    id: builtins.int
     """Any number; the reply carries it back."""
-    timeout_us: _builtins.int
+    timeout_us: builtins.int
     """How long the server may take over this request, for use on streams. 0 sets no limit."""
-    no_events: _builtins.bool
+    no_events: builtins.bool
     """Marks empty counts as a batch of no events, and not as counts left out."""
-    hit_columns: _builtins.int
+    hit_columns: builtins.int
     """Values in each row of `hits`. If set, a width that is not the model's is refused."""
-    track_columns: _builtins.int
+    track_columns: builtins.int
     """As `hit_columns`, for `tracks`."""
-    @_builtins.property
-    def hits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+    priority: builtins.int
+    """1 is served first, then 2, and so on. 0 is the default level, which is served last."""
+    details: builtins.bool
+    """Asks for the model's further outputs, which come in the reply's `details`."""
+    @property
+    def hits(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """RICH1: x, y for each hit. pfRICH: x, y, t."""
 
-    @_builtins.property
-    def hit_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def hit_counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """How many hits each event owns."""
 
-    @_builtins.property
-    def tracks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+    @property
+    def tracks(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """RICH1: ring centre x, y and momentum for each track. pfRICH: x, y, px, py, pz."""
 
-    @_builtins.property
-    def track_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def track_counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """How many tracks each event owns."""
 
+    @property
+    def conditions(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+        """Facts about the detector, such as "refractive_index". ListModels names each model's."""
+
     def __init__(
         self,
         *,
-        model: _builtins.str = ...,
-        version: _builtins.int = ...,
-        id: _builtins.int = ...,
-        timeout_us: _builtins.int = ...,
-        no_events: _builtins.bool = ...,
-        hits: _abc.Iterable[_builtins.float] | None = ...,
-        hit_counts: _abc.Iterable[_builtins.int] | None = ...,
-        hit_columns: _builtins.int = ...,
-        tracks: _abc.Iterable[_builtins.float] | None = ...,
-        track_counts: _abc.Iterable[_builtins.int] | None = ...,
-        track_columns: _builtins.int = ...,
+        model: builtins.str = ...,
+        version: builtins.int = ...,
+        id: builtins.int = ...,
+        timeout_us: builtins.int = ...,
+        no_events: builtins.bool = ...,
+        hits: collections.abc.Iterable[builtins.float] | None = ...,
+        hit_counts: collections.abc.Iterable[builtins.int] | None = ...,
+        hit_columns: builtins.int = ...,
+        tracks: collections.abc.Iterable[builtins.float] | None = ...,
+        track_counts: collections.abc.Iterable[builtins.int] | None = ...,
+        track_columns: builtins.int = ...,
+        priority: builtins.int = ...,
+        conditions: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        details: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hit_columns", b"hit_columns", "hit_counts", b"hit_counts", "hits", b"hits", "id", b"id", "model", b"model", "no_events", b"no_events", "timeout_us", b"timeout_us", "track_columns", b"track_columns", "track_counts", b"track_counts", "tracks", b"tracks", "version", b"version"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["conditions", b"conditions", "details", b"details", "hit_columns", b"hit_columns", "hit_counts", b"hit_counts", "hits", b"hits", "id", b"id", "model", b"model", "no_events", b"no_events", "priority", b"priority", "timeout_us", b"timeout_us", "track_columns", b"track_columns", "track_counts", b"track_counts", "tracks", b"tracks", "version", b"version"]) -> None: ...
 
-Global___IdentifyRequest: _TypeAlias = IdentifyRequest  # noqa: Y015
+global___IdentifyRequest = IdentifyRequest
 
-@_typing.final
-class IdentifyReply(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class IdentifyReply(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    ID_FIELD_NUMBER: _builtins.int
-    ERROR_FIELD_NUMBER: _builtins.int
-    MODEL_FIELD_NUMBER: _builtins.int
-    TIMING_FIELD_NUMBER: _builtins.int
-    SPECIES_FIELD_NUMBER: _builtins.int
-    PROBABILITIES_FIELD_NUMBER: _builtins.int
-    STATUS_FIELD_NUMBER: _builtins.int
-    CHERENKOV_ANGLE_FIELD_NUMBER: _builtins.int
-    HAS_CHERENKOV_ANGLE_FIELD_NUMBER: _builtins.int
-    id: _builtins.int
+    ID_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
+    MODEL_FIELD_NUMBER: builtins.int
+    TIMING_FIELD_NUMBER: builtins.int
+    SPECIES_FIELD_NUMBER: builtins.int
+    PROBABILITIES_FIELD_NUMBER: builtins.int
+    STATUS_FIELD_NUMBER: builtins.int
+    CHERENKOV_ANGLE_FIELD_NUMBER: builtins.int
+    HAS_CHERENKOV_ANGLE_FIELD_NUMBER: builtins.int
+    DETAILS_FIELD_NUMBER: builtins.int
+    id: builtins.int
     """The request's `id`."""
-    has_cherenkov_angle: _builtins.bool
+    has_cherenkov_angle: builtins.bool
     """Whether this model does, which a reply with no tracks could not show otherwise."""
-    @_builtins.property
-    def error(self) -> Global___Error:
+    @property
+    def error(self) -> global___Error:
         """Set only on a stream, for a request that failed."""
 
-    @_builtins.property
-    def model(self) -> Global___Provenance: ...
-    @_builtins.property
-    def timing(self) -> Global___Timing: ...
-    @_builtins.property
-    def species(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def model(self) -> global___Provenance: ...
+    @property
+    def timing(self) -> global___Timing: ...
+    @property
+    def species(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """What the columns of `probabilities` stand for."""
 
-    @_builtins.property
-    def probabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+    @property
+    def probabilities(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """One row a track, for equal priors. Each row sums to 1."""
 
-    @_builtins.property
-    def status(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def status(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """One a track: 0 good, 1 non-finite or non-physical, 2 momentum outside the model's range,
-        3 its light cannot reach the sensors. A flagged track has equal probabilities.
+        3 its light cannot reach the sensors, 4 the event's light does not match its tracks.
+        A flagged track has equal probabilities.
         """
 
-    @_builtins.property
-    def cherenkov_angle(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+    @property
+    def cherenkov_angle(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """One a track, from models that reconstruct it."""
+
+    @property
+    def details(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Tensor]:
+        """The further outputs, if the request asked for `details`."""
 
     def __init__(
         self,
         *,
-        id: _builtins.int = ...,
-        error: Global___Error | None = ...,
-        model: Global___Provenance | None = ...,
-        timing: Global___Timing | None = ...,
-        species: _abc.Iterable[_builtins.str] | None = ...,
-        probabilities: _abc.Iterable[_builtins.float] | None = ...,
-        status: _abc.Iterable[_builtins.int] | None = ...,
-        cherenkov_angle: _abc.Iterable[_builtins.float] | None = ...,
-        has_cherenkov_angle: _builtins.bool = ...,
+        id: builtins.int = ...,
+        error: global___Error | None = ...,
+        model: global___Provenance | None = ...,
+        timing: global___Timing | None = ...,
+        species: collections.abc.Iterable[builtins.str] | None = ...,
+        probabilities: collections.abc.Iterable[builtins.float] | None = ...,
+        status: collections.abc.Iterable[builtins.int] | None = ...,
+        cherenkov_angle: collections.abc.Iterable[builtins.float] | None = ...,
+        has_cherenkov_angle: builtins.bool = ...,
+        details: collections.abc.Iterable[global___Tensor] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "model", b"model", "timing", b"timing"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cherenkov_angle", b"cherenkov_angle", "error", b"error", "has_cherenkov_angle", b"has_cherenkov_angle", "id", b"id", "model", b"model", "probabilities", b"probabilities", "species", b"species", "status", b"status", "timing", b"timing"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["error", b"error", "model", b"model", "timing", b"timing"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["cherenkov_angle", b"cherenkov_angle", "details", b"details", "error", b"error", "has_cherenkov_angle", b"has_cherenkov_angle", "id", b"id", "model", b"model", "probabilities", b"probabilities", "species", b"species", "status", b"status", "timing", b"timing"]) -> None: ...
 
-Global___IdentifyReply: _TypeAlias = IdentifyReply  # noqa: Y015
+global___IdentifyReply = IdentifyReply
 
-@_typing.final
-class FilterHitsRequest(_message.Message):
+@typing.final
+class FilterHitsRequest(google.protobuf.message.Message):
     """Each event is one cluster with the chamber hits to judge against it."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
-    VERSION_FIELD_NUMBER: _builtins.int
-    ID_FIELD_NUMBER: _builtins.int
-    TIMEOUT_US_FIELD_NUMBER: _builtins.int
-    NO_EVENTS_FIELD_NUMBER: _builtins.int
-    HITS_FIELD_NUMBER: _builtins.int
-    HIT_COUNTS_FIELD_NUMBER: _builtins.int
-    HIT_COLUMNS_FIELD_NUMBER: _builtins.int
-    CLUSTER_FIELD_NUMBER: _builtins.int
-    CLUSTER_COUNTS_FIELD_NUMBER: _builtins.int
-    CLUSTER_COLUMNS_FIELD_NUMBER: _builtins.int
-    EFFICIENCY_FIELD_NUMBER: _builtins.int
-    SHARE_HITS_FIELD_NUMBER: _builtins.int
-    model: _builtins.str
+    @typing.final
+    class ConditionsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    MODEL_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    ID_FIELD_NUMBER: builtins.int
+    TIMEOUT_US_FIELD_NUMBER: builtins.int
+    NO_EVENTS_FIELD_NUMBER: builtins.int
+    HITS_FIELD_NUMBER: builtins.int
+    HIT_COUNTS_FIELD_NUMBER: builtins.int
+    HIT_COLUMNS_FIELD_NUMBER: builtins.int
+    CLUSTER_FIELD_NUMBER: builtins.int
+    CLUSTER_COUNTS_FIELD_NUMBER: builtins.int
+    CLUSTER_COLUMNS_FIELD_NUMBER: builtins.int
+    EFFICIENCY_FIELD_NUMBER: builtins.int
+    SHARE_HITS_FIELD_NUMBER: builtins.int
+    PRIORITY_FIELD_NUMBER: builtins.int
+    CONDITIONS_FIELD_NUMBER: builtins.int
+    DETAILS_FIELD_NUMBER: builtins.int
+    model: builtins.str
     """Fields 1 to 5 are those of IdentifyRequest."""
-    version: _builtins.int
-    id: _builtins.int
-    timeout_us: _builtins.int
-    no_events: _builtins.bool
-    hit_columns: _builtins.int
+    version: builtins.int
+    id: builtins.int
+    timeout_us: builtins.int
+    no_events: builtins.bool
+    hit_columns: builtins.int
     """Values in each row of `hits`. If set, a width that is not the model's is refused."""
-    cluster_columns: _builtins.int
+    cluster_columns: builtins.int
     """As `hit_columns`, for `cluster`."""
-    efficiency: _builtins.float
+    efficiency: builtins.float
     """The share of signal hits that `mask` should keep. Left out, it is 0.98."""
-    share_hits: _builtins.bool
+    share_hits: builtins.bool
     """Judge all of `hits` against every cluster, with `hit_counts` left out. The reply then has
     every hit's row for the first cluster, then for the second, and so on.
     """
-    @_builtins.property
-    def hits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+    priority: builtins.int
+    """Fields 14 to 16 are those of IdentifyRequest."""
+    details: builtins.bool
+    @property
+    def hits(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """Wire id, z, t for each chamber hit."""
 
-    @_builtins.property
-    def hit_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def hit_counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """How many hits each event owns."""
 
-    @_builtins.property
-    def cluster(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+    @property
+    def cluster(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """Tile x, y, z, t for each timing-counter hit."""
 
-    @_builtins.property
-    def cluster_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def cluster_counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """How many timing-counter hits each cluster owns."""
 
+    @property
+    def conditions(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]: ...
     def __init__(
         self,
         *,
-        model: _builtins.str = ...,
-        version: _builtins.int = ...,
-        id: _builtins.int = ...,
-        timeout_us: _builtins.int = ...,
-        no_events: _builtins.bool = ...,
-        hits: _abc.Iterable[_builtins.float] | None = ...,
-        hit_counts: _abc.Iterable[_builtins.int] | None = ...,
-        hit_columns: _builtins.int = ...,
-        cluster: _abc.Iterable[_builtins.float] | None = ...,
-        cluster_counts: _abc.Iterable[_builtins.int] | None = ...,
-        cluster_columns: _builtins.int = ...,
-        efficiency: _builtins.float | None = ...,
-        share_hits: _builtins.bool = ...,
+        model: builtins.str = ...,
+        version: builtins.int = ...,
+        id: builtins.int = ...,
+        timeout_us: builtins.int = ...,
+        no_events: builtins.bool = ...,
+        hits: collections.abc.Iterable[builtins.float] | None = ...,
+        hit_counts: collections.abc.Iterable[builtins.int] | None = ...,
+        hit_columns: builtins.int = ...,
+        cluster: collections.abc.Iterable[builtins.float] | None = ...,
+        cluster_counts: collections.abc.Iterable[builtins.int] | None = ...,
+        cluster_columns: builtins.int = ...,
+        efficiency: builtins.float | None = ...,
+        share_hits: builtins.bool = ...,
+        priority: builtins.int = ...,
+        conditions: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        details: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_efficiency", b"_efficiency", "efficiency", b"efficiency"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_efficiency", b"_efficiency", "cluster", b"cluster", "cluster_columns", b"cluster_columns", "cluster_counts", b"cluster_counts", "efficiency", b"efficiency", "hit_columns", b"hit_columns", "hit_counts", b"hit_counts", "hits", b"hits", "id", b"id", "model", b"model", "no_events", b"no_events", "share_hits", b"share_hits", "timeout_us", b"timeout_us", "version", b"version"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__efficiency: _TypeAlias = _typing.Literal["efficiency"]  # noqa: Y015
-    _WhichOneofArgType__efficiency: _TypeAlias = _typing.Literal["_efficiency", b"_efficiency"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__efficiency) -> _WhichOneofReturnType__efficiency | None: ...
+    def HasField(self, field_name: typing.Literal["_efficiency", b"_efficiency", "efficiency", b"efficiency"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_efficiency", b"_efficiency", "cluster", b"cluster", "cluster_columns", b"cluster_columns", "cluster_counts", b"cluster_counts", "conditions", b"conditions", "details", b"details", "efficiency", b"efficiency", "hit_columns", b"hit_columns", "hit_counts", b"hit_counts", "hits", b"hits", "id", b"id", "model", b"model", "no_events", b"no_events", "priority", b"priority", "share_hits", b"share_hits", "timeout_us", b"timeout_us", "version", b"version"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_efficiency", b"_efficiency"]) -> typing.Literal["efficiency"] | None: ...
 
-Global___FilterHitsRequest: _TypeAlias = FilterHitsRequest  # noqa: Y015
+global___FilterHitsRequest = FilterHitsRequest
 
-@_typing.final
-class FilterHitsReply(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class FilterHitsReply(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    ID_FIELD_NUMBER: _builtins.int
-    ERROR_FIELD_NUMBER: _builtins.int
-    MODEL_FIELD_NUMBER: _builtins.int
-    TIMING_FIELD_NUMBER: _builtins.int
-    LABELS_FIELD_NUMBER: _builtins.int
-    PROBABILITIES_FIELD_NUMBER: _builtins.int
-    MASK_FIELD_NUMBER: _builtins.int
-    id: _builtins.int
+    ID_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
+    MODEL_FIELD_NUMBER: builtins.int
+    TIMING_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    PROBABILITIES_FIELD_NUMBER: builtins.int
+    MASK_FIELD_NUMBER: builtins.int
+    DETAILS_FIELD_NUMBER: builtins.int
+    id: builtins.int
     """Fields 1 to 4 are those of IdentifyReply."""
-    @_builtins.property
-    def error(self) -> Global___Error: ...
-    @_builtins.property
-    def model(self) -> Global___Provenance: ...
-    @_builtins.property
-    def timing(self) -> Global___Timing: ...
-    @_builtins.property
-    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def error(self) -> global___Error: ...
+    @property
+    def model(self) -> global___Provenance: ...
+    @property
+    def timing(self) -> global___Timing: ...
+    @property
+    def labels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """What the columns of `probabilities` stand for: pileup, then the turn segments."""
 
-    @_builtins.property
-    def probabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+    @property
+    def probabilities(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """One row a hit. Each row sums to 1."""
 
-    @_builtins.property
-    def mask(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def mask(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """One a hit: 1 to keep it, 0 to drop it."""
 
+    @property
+    def details(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Tensor]:
+        """As in IdentifyReply."""
+
     def __init__(
         self,
         *,
-        id: _builtins.int = ...,
-        error: Global___Error | None = ...,
-        model: Global___Provenance | None = ...,
-        timing: Global___Timing | None = ...,
-        labels: _abc.Iterable[_builtins.str] | None = ...,
-        probabilities: _abc.Iterable[_builtins.float] | None = ...,
-        mask: _abc.Iterable[_builtins.int] | None = ...,
+        id: builtins.int = ...,
+        error: global___Error | None = ...,
+        model: global___Provenance | None = ...,
+        timing: global___Timing | None = ...,
+        labels: collections.abc.Iterable[builtins.str] | None = ...,
+        probabilities: collections.abc.Iterable[builtins.float] | None = ...,
+        mask: collections.abc.Iterable[builtins.int] | None = ...,
+        details: collections.abc.Iterable[global___Tensor] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "model", b"model", "timing", b"timing"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "id", b"id", "labels", b"labels", "mask", b"mask", "model", b"model", "probabilities", b"probabilities", "timing", b"timing"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["error", b"error", "model", b"model", "timing", b"timing"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["details", b"details", "error", b"error", "id", b"id", "labels", b"labels", "mask", b"mask", "model", b"model", "probabilities", b"probabilities", "timing", b"timing"]) -> None: ...
 
-Global___FilterHitsReply: _TypeAlias = FilterHitsReply  # noqa: Y015
+global___FilterHitsReply = FilterHitsReply
 
-@_typing.final
-class Error(_message.Message):
+@typing.final
+class RunRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class OptionsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    @typing.final
+    class ConditionsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    MODEL_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    ID_FIELD_NUMBER: builtins.int
+    TIMEOUT_US_FIELD_NUMBER: builtins.int
+    ARRAYS_FIELD_NUMBER: builtins.int
+    OPTIONS_FIELD_NUMBER: builtins.int
+    PRIORITY_FIELD_NUMBER: builtins.int
+    CONDITIONS_FIELD_NUMBER: builtins.int
+    DETAILS_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    """Fields 1 to 4 and 14 to 16 are those of IdentifyRequest."""
+    version: builtins.int
+    id: builtins.int
+    timeout_us: builtins.int
+    priority: builtins.int
+    details: builtins.bool
+    @property
+    def arrays(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Tensor]:
+        """The model's inputs and their counts, by the names that ListModels gives."""
+
+    @property
+    def options(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+        """The model's options, such as "efficiency", and its flags, such as "share_hits", as 0 or 1."""
+
+    @property
+    def conditions(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+        version: builtins.int = ...,
+        id: builtins.int = ...,
+        timeout_us: builtins.int = ...,
+        arrays: collections.abc.Iterable[global___Tensor] | None = ...,
+        options: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        priority: builtins.int = ...,
+        conditions: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        details: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arrays", b"arrays", "conditions", b"conditions", "details", b"details", "id", b"id", "model", b"model", "options", b"options", "priority", b"priority", "timeout_us", b"timeout_us", "version", b"version"]) -> None: ...
+
+global___RunRequest = RunRequest
+
+@typing.final
+class RunReply(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
+    MODEL_FIELD_NUMBER: builtins.int
+    TIMING_FIELD_NUMBER: builtins.int
+    CLASSES_FIELD_NUMBER: builtins.int
+    ARRAYS_FIELD_NUMBER: builtins.int
+    id: builtins.int
+    """Fields 1 to 4 are those of IdentifyReply."""
+    @property
+    def error(self) -> global___Error: ...
+    @property
+    def model(self) -> global___Provenance: ...
+    @property
+    def timing(self) -> global___Timing: ...
+    @property
+    def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What the columns of the first output stand for."""
+
+    @property
+    def arrays(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Tensor]: ...
+    def __init__(
+        self,
+        *,
+        id: builtins.int = ...,
+        error: global___Error | None = ...,
+        model: global___Provenance | None = ...,
+        timing: global___Timing | None = ...,
+        classes: collections.abc.Iterable[builtins.str] | None = ...,
+        arrays: collections.abc.Iterable[global___Tensor] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["error", b"error", "model", b"model", "timing", b"timing"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["arrays", b"arrays", "classes", b"classes", "error", b"error", "id", b"id", "model", b"model", "timing", b"timing"]) -> None: ...
+
+global___RunReply = RunReply
+
+@typing.final
+class Tensor(google.protobuf.message.Message):
+    """A named array of any numeric type and shape."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    DTYPE_FIELD_NUMBER: builtins.int
+    SHAPE_FIELD_NUMBER: builtins.int
+    DATA_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    dtype: builtins.str
+    """NumPy's name for the type: "bool", "float16" to "float64", "int8" to "uint64"."""
+    data: builtins.bytes
+    """The values in row-major order, little-endian."""
+    @property
+    def shape(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        dtype: builtins.str = ...,
+        shape: collections.abc.Iterable[builtins.int] | None = ...,
+        data: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "dtype", b"dtype", "name", b"name", "shape", b"shape"]) -> None: ...
+
+global___Tensor = Tensor
+
+@typing.final
+class Error(google.protobuf.message.Message):
     """Why one request of a stream failed."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    CODE_FIELD_NUMBER: _builtins.int
-    MESSAGE_FIELD_NUMBER: _builtins.int
-    code: _builtins.str
+    CODE_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    code: builtins.str
     """The name of the gRPC status that a unary call would have had, such as "INVALID_ARGUMENT"."""
-    message: _builtins.str
+    message: builtins.str
     def __init__(
         self,
         *,
-        code: _builtins.str = ...,
-        message: _builtins.str = ...,
+        code: builtins.str = ...,
+        message: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "message", b"message"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["code", b"code", "message", b"message"]) -> None: ...
 
-Global___Error: _TypeAlias = Error  # noqa: Y015
+global___Error = Error
 
-@_typing.final
-class Provenance(_message.Message):
+@typing.final
+class Provenance(google.protobuf.message.Message):
     """Which model answered."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: _builtins.int
-    VERSION_FIELD_NUMBER: _builtins.int
-    CHECKSUM_FIELD_NUMBER: _builtins.int
-    DEVICE_FIELD_NUMBER: _builtins.int
-    PRECISION_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    version: _builtins.int
-    checksum: _builtins.str
+    NAME_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    CHECKSUM_FIELD_NUMBER: builtins.int
+    DEVICE_FIELD_NUMBER: builtins.int
+    PRECISION_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    version: builtins.int
+    checksum: builtins.str
     """SHA-256 of the bundle's manifest, which holds the checksum of every file."""
-    device: _builtins.str
+    device: builtins.str
     """Where its networks ran, such as "cpu" or "cuda:0"."""
-    precision: _builtins.str
+    precision: builtins.str
     """Such as "float32" or "int8"."""
     def __init__(
         self,
         *,
-        name: _builtins.str = ...,
-        version: _builtins.int = ...,
-        checksum: _builtins.str = ...,
-        device: _builtins.str = ...,
-        precision: _builtins.str = ...,
+        name: builtins.str = ...,
+        version: builtins.int = ...,
+        checksum: builtins.str = ...,
+        device: builtins.str = ...,
+        precision: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checksum", b"checksum", "device", b"device", "name", b"name", "precision", b"precision", "version", b"version"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["checksum", b"checksum", "device", b"device", "name", b"name", "precision", b"precision", "version", b"version"]) -> None: ...
 
-Global___Provenance: _TypeAlias = Provenance  # noqa: Y015
+global___Provenance = Provenance
 
-@_typing.final
-class Timing(_message.Message):
+@typing.final
+class Timing(google.protobuf.message.Message):
     """Where the time went. The stage times are those of the whole batch that the request rode in."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    QUEUE_US_FIELD_NUMBER: _builtins.int
-    FEATURES_US_FIELD_NUMBER: _builtins.int
-    INFERENCE_US_FIELD_NUMBER: _builtins.int
-    BATCH_SIZE_FIELD_NUMBER: _builtins.int
-    BATCH_REQUESTS_FIELD_NUMBER: _builtins.int
-    queue_us: _builtins.float
-    features_us: _builtins.float
-    inference_us: _builtins.float
-    batch_size: _builtins.int
+    QUEUE_US_FIELD_NUMBER: builtins.int
+    FEATURES_US_FIELD_NUMBER: builtins.int
+    INFERENCE_US_FIELD_NUMBER: builtins.int
+    BATCH_SIZE_FIELD_NUMBER: builtins.int
+    BATCH_REQUESTS_FIELD_NUMBER: builtins.int
+    queue_us: builtins.float
+    features_us: builtins.float
+    inference_us: builtins.float
+    batch_size: builtins.int
     """Events in that batch."""
-    batch_requests: _builtins.int
+    batch_requests: builtins.int
     """Requests in that batch."""
     def __init__(
         self,
         *,
-        queue_us: _builtins.float = ...,
-        features_us: _builtins.float = ...,
-        inference_us: _builtins.float = ...,
-        batch_size: _builtins.int = ...,
-        batch_requests: _builtins.int = ...,
+        queue_us: builtins.float = ...,
+        features_us: builtins.float = ...,
+        inference_us: builtins.float = ...,
+        batch_size: builtins.int = ...,
+        batch_requests: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_requests", b"batch_requests", "batch_size", b"batch_size", "features_us", b"features_us", "inference_us", b"inference_us", "queue_us", b"queue_us"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batch_requests", b"batch_requests", "batch_size", b"batch_size", "features_us", b"features_us", "inference_us", b"inference_us", "queue_us", b"queue_us"]) -> None: ...
 
-Global___Timing: _TypeAlias = Timing  # noqa: Y015
+global___Timing = Timing
 
-@_typing.final
-class ListModelsRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ListModelsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     def __init__(
         self,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ListModelsRequest: _TypeAlias = ListModelsRequest  # noqa: Y015
+global___ListModelsRequest = ListModelsRequest
 
-@_typing.final
-class ListModelsReply(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ListModelsReply(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODELS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def models(self) -> _containers.RepeatedCompositeFieldContainer[Global___Model]: ...
+    MODELS_FIELD_NUMBER: builtins.int
+    @property
+    def models(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Model]: ...
     def __init__(
         self,
         *,
-        models: _abc.Iterable[Global___Model] | None = ...,
+        models: collections.abc.Iterable[global___Model] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["models", b"models"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["models", b"models"]) -> None: ...
 
-Global___ListModelsReply: _TypeAlias = ListModelsReply  # noqa: Y015
+global___ListModelsReply = ListModelsReply
 
-@_typing.final
-class Model(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class Model(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
-    PIPELINE_FIELD_NUMBER: _builtins.int
-    INPUTS_FIELD_NUMBER: _builtins.int
-    OUTPUTS_FIELD_NUMBER: _builtins.int
-    pipeline: _builtins.str
+    MODEL_FIELD_NUMBER: builtins.int
+    PIPELINE_FIELD_NUMBER: builtins.int
+    INPUTS_FIELD_NUMBER: builtins.int
+    OUTPUTS_FIELD_NUMBER: builtins.int
+    DETAILS_FIELD_NUMBER: builtins.int
+    OPTIONS_FIELD_NUMBER: builtins.int
+    CONDITIONS_FIELD_NUMBER: builtins.int
+    TRUTH_FIELD_NUMBER: builtins.int
+    TIME_ORIGIN_FIELD_NUMBER: builtins.int
+    pipeline: builtins.str
     """The model family, such as "rich1_yolo"."""
-    @_builtins.property
-    def model(self) -> Global___Provenance: ...
-    @_builtins.property
-    def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Array]: ...
-    @_builtins.property
-    def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Array]: ...
+    time_origin: builtins.str
+    """The input whose first row starts each event's clock, if only differences of times matter."""
+    @property
+    def model(self) -> global___Provenance: ...
+    @property
+    def inputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Array]: ...
+    @property
+    def outputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Array]: ...
+    @property
+    def details(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Array]:
+        """Further outputs, for a request that asks for `details`."""
+
+    @property
+    def options(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Range]: ...
+    @property
+    def conditions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Range]: ...
+    @property
+    def truth(self) -> global___Array:
+        """The label that event files carry beside the inputs."""
+
     def __init__(
         self,
         *,
-        model: Global___Provenance | None = ...,
-        pipeline: _builtins.str = ...,
-        inputs: _abc.Iterable[Global___Array] | None = ...,
-        outputs: _abc.Iterable[Global___Array] | None = ...,
+        model: global___Provenance | None = ...,
+        pipeline: builtins.str = ...,
+        inputs: collections.abc.Iterable[global___Array] | None = ...,
+        outputs: collections.abc.Iterable[global___Array] | None = ...,
+        details: collections.abc.Iterable[global___Array] | None = ...,
+        options: collections.abc.Iterable[global___Range] | None = ...,
+        conditions: collections.abc.Iterable[global___Range] | None = ...,
+        truth: global___Array | None = ...,
+        time_origin: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs", "model", b"model", "outputs", b"outputs", "pipeline", b"pipeline"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["model", b"model", "truth", b"truth"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["conditions", b"conditions", "details", b"details", "inputs", b"inputs", "model", b"model", "options", b"options", "outputs", b"outputs", "pipeline", b"pipeline", "time_origin", b"time_origin", "truth", b"truth"]) -> None: ...
 
-Global___Model: _TypeAlias = Model  # noqa: Y015
+global___Model = Model
 
-@_typing.final
-class Array(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class Array(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: _builtins.int
-    COLUMNS_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    @_builtins.property
-    def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    NAME_FIELD_NUMBER: builtins.int
+    COLUMNS_FIELD_NUMBER: builtins.int
+    DTYPE_FIELD_NUMBER: builtins.int
+    PER_FIELD_NUMBER: builtins.int
+    COUNTS_FIELD_NUMBER: builtins.int
+    UNITS_FIELD_NUMBER: builtins.int
+    MAX_PER_EVENT_FIELD_NUMBER: builtins.int
+    MIN_PER_EVENT_FIELD_NUMBER: builtins.int
+    FINITE_FIELD_NUMBER: builtins.int
+    SHAREABLE_FIELD_NUMBER: builtins.int
+    SHAPE_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    dtype: builtins.str
+    """As in Tensor."""
+    per: builtins.str
+    """An output has one row for each row of this input."""
+    counts: builtins.str
+    """The array that says how many of an input's rows each event owns."""
+    max_per_event: builtins.int
+    """The most and the fewest rows of an input in one event."""
+    min_per_event: builtins.int
+    finite: builtins.bool
+    """Whether a NaN or infinity in an input refuses the request."""
+    shareable: builtins.bool
+    """Whether the flag share_NAME may give an input's rows to every event."""
+    @property
+    def columns(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Empty for an array of one value a row."""
 
+    @property
+    def units(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """An input's unit for each column; empty for a plain number."""
+
+    @property
+    def shape(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The shape of a plain ONNX model's array, with -1 for any size."""
+
     def __init__(
         self,
         *,
-        name: _builtins.str = ...,
-        columns: _abc.Iterable[_builtins.str] | None = ...,
+        name: builtins.str = ...,
+        columns: collections.abc.Iterable[builtins.str] | None = ...,
+        dtype: builtins.str = ...,
+        per: builtins.str = ...,
+        counts: builtins.str = ...,
+        units: collections.abc.Iterable[builtins.str] | None = ...,
+        max_per_event: builtins.int = ...,
+        min_per_event: builtins.int = ...,
+        finite: builtins.bool = ...,
+        shareable: builtins.bool = ...,
+        shape: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "name", b"name"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["columns", b"columns", "counts", b"counts", "dtype", b"dtype", "finite", b"finite", "max_per_event", b"max_per_event", "min_per_event", b"min_per_event", "name", b"name", "per", b"per", "shape", b"shape", "shareable", b"shareable", "units", b"units"]) -> None: ...
 
-Global___Array: _TypeAlias = Array  # noqa: Y015
+global___Array = Array
+
+@typing.final
+class Range(google.protobuf.message.Message):
+    """A number that a request may set, from `low` to `high` inclusive."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    LOW_FIELD_NUMBER: builtins.int
+    HIGH_FIELD_NUMBER: builtins.int
+    DEFAULT_VALUE_FIELD_NUMBER: builtins.int
+    UNIT_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    low: builtins.float
+    high: builtins.float
+    default_value: builtins.float
+    """An option's value where it is left out."""
+    unit: builtins.str
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        low: builtins.float = ...,
+        high: builtins.float = ...,
+        default_value: builtins.float = ...,
+        unit: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["default_value", b"default_value", "high", b"high", "low", b"low", "name", b"name", "unit", b"unit"]) -> None: ...
+
+global___Range = Range

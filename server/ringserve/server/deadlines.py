@@ -17,11 +17,14 @@ def check_wait(wait_s: float, remaining_s: float) -> None:
 def check_work(wait_s: float, own_s: float, remaining_s: float) -> None:
     if _WAIT_ERROR * wait_s + own_s > remaining_s:
         forecast = f"wait {1e3 * wait_s:.1f} ms and take {1e3 * own_s:.1f} ms"
-        raise _refusal(forecast, remaining_s, DeadlineExceededError.IF_TOO_LARGE)
+        raise _refusal(forecast, remaining_s, "send fewer events", too_large=True)
 
 
-def _refusal(forecast: str, remaining_s: float, remedy: str) -> DeadlineExceededError:
+def _refusal(
+    forecast: str, remaining_s: float, remedy: str, too_large: bool = False
+) -> DeadlineExceededError:
     return DeadlineExceededError(
         f"refused: this would {forecast}, with {1e3 * max(remaining_s, 0):.1f} ms left; "
-        f"allow more time, or {remedy}"
+        f"allow more time, or {remedy}",
+        too_large,
     )

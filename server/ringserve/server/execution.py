@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from time import monotonic
 
-from ringserve.batch import Arrays, Batch, InternalError, RingserveError, merge
+from ringserve.batch import InternalError, RingserveError, merge, split
 from ringserve.runtime import Pipeline, Trace
 from ringserve.server import logs
-from ringserve.server.queue import Answer, Entry
+from ringserve.server.answer import Answer
+from ringserve.server.queue import Entry
 
 
 @dataclass(slots=True)
@@ -36,7 +37,9 @@ def execute(pipeline: Pipeline, entries: list[Entry]) -> list[Execution]:
                 len(entries),
             )
             for entry, rows in zip(
-                entries, _split(pipeline, batches, pipeline.answer(batch, trace)), strict=True
+                entries,
+                split(pipeline.signature, batches, pipeline.answer(batch, trace)),
+                strict=True,
             )
         ]
         return [Execution(entries, answers, trace, batch.events, monotonic() - began)]
@@ -45,18 +48,6 @@ def execute(pipeline: Pipeline, entries: list[Entry]) -> list[Execution]:
             return [Execution(entries, _reported(pipeline, error), trace, 0, monotonic() - began)]
     half = len(entries) // 2
     return execute(pipeline, entries[:half]) + execute(pipeline, entries[half:])
-
-
-def _split(pipeline: Pipeline, batches: list[Batch], outputs: Arrays) -> list[Arrays]:
-    if len(batches) == 1:
-        return [outputs]
-    parts: list[Arrays] = [{} for _ in batches]
-    for spec in pipeline.signature.outputs:
-        values, first = outputs[spec.name], 0
-        for batch, part in zip(batches, parts, strict=True):
-            last = first + len(batch.arrays[spec.per])
-            part[spec.name], first = values[first:last], last
-    return parts
 
 
 def _reported(pipeline: Pipeline, error: Exception) -> RingserveError:

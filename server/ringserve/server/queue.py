@@ -4,23 +4,12 @@ from asyncio import Future
 from collections import deque
 from dataclasses import dataclass
 
-from ringserve.batch import Arrays, Batch, DeadlineExceededError, ResourceExhaustedError
+from ringserve.batch import Batch, DeadlineExceededError, ResourceExhaustedError
+from ringserve.server.answer import Answer
 from ringserve.server.pace import Pace
 
 # What a waiting call holds besides its rows, so that a flood of empty requests is bounded too.
 _CALL_BYTES = 8 << 10
-
-
-@dataclass(slots=True)
-class Answer:
-    """One request's rows, and the batch that they rode in."""
-
-    outputs: Arrays
-    queue_s: float
-    features_s: float
-    inference_s: float
-    batch_size: int
-    batch_requests: int
 
 
 @dataclass(slots=True, eq=False)

@@ -17,12 +17,13 @@ from numpy.typing import NDArray
 
 from ringserve.batch import Batch, RingserveError, concatenate, edges_within
 from ringserve.runtime import Pipeline
+from ringserve.server.answer import Answer
 from ringserve.server.deadlines import check_wait, check_work
 from ringserve.server.execution import Execution, execute
 from ringserve.server.gathering import Arrivals
 from ringserve.server.pace import Pace
 from ringserve.server.priority import give_way
-from ringserve.server.queue import Answer, Entry, Queue
+from ringserve.server.queue import Entry, Queue
 from ringserve.server.tally import Tally
 
 # Requests that cost about as little as a gRPC call run on the loop, a short batch at a time. That

@@ -16,8 +16,8 @@ from ringserve.client import Client
 from ringserve.detectors.rich1.geometry import Detector
 from ringserve.detectors.rich1.simulation import simulate
 from ringserve.detectors.rich1.yolo.bins import UNGROUPED
-from ringserve.detectors.rich1.yolo.export.bundle import networks_of, write_model
 from ringserve.detectors.rich1.yolo.export import int8
+from ringserve.detectors.rich1.yolo.export.bundle import networks_of, write_model
 from ringserve.detectors.rich1.yolo.export.graphs import plain_graph
 from ringserve.detectors.rich1.yolo.export.packaging import Packaging
 from ringserve.detectors.rich1.yolo.export.weights import Weights

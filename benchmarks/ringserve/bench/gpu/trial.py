@@ -16,7 +16,7 @@ from ringserve.detectors.rich1.yolo.pipeline import YoloPipeline
 from ringserve.runtime import Engine, Placement
 from ringserve.runtime.engines import find_device
 from ringserve.runtime.engines.selection import backend_opener
-from ringserve.runtime.loading import MAY_DIFFER, disagreement
+from ringserve.runtime.loading import disagreement
 from ringserve.server.launch import ServerProcess
 
 PAPER = "yolo_paper_dispatch"
@@ -99,8 +99,7 @@ def _compare(
 ) -> tuple[float, str | None]:
     ours, theirs = np.concatenate(found), np.concatenate(list(expected))
     manifest = case.on_cpu.bundle.manifest
-    # Only trees turn a rounding error into a jump.
-    may_differ = MAY_DIFFER if manifest.pipeline == "pfrich" else 0.0
+    may_differ = case.on_cpu.may_differ
     fault = disagreement(
         {"probabilities": ours}, {"probabilities": theirs}, manifest.tolerance, may_differ
     )

@@ -3,7 +3,13 @@
 import os
 
 from ringserve.runtime.engines.interface import Device, Engine, Library, Offload, Placement
-from ringserve.runtime.engines.selection import find_device, offloads, open_engine, open_on_device
+from ringserve.runtime.engines.selection import (
+    cpu_library,
+    find_device,
+    offloads,
+    open_engine,
+    open_on_device,
+)
 
 # ONNX Runtime reads this once, as it is imported; its API switch comes too late. It is set here,
 # so that it also precedes an import by torch's exporter or by Ultralytics.
@@ -15,6 +21,7 @@ __all__ = [
     "Library",
     "Offload",
     "Placement",
+    "cpu_library",
     "find_device",
     "offloads",
     "open_engine",

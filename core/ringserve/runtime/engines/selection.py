@@ -51,9 +51,16 @@ def offloads(bundle: Bundle, placement: Placement, cost: float) -> bool:
     return cost > WORTH_A_GPU if placement.device == "cuda" else placement.engine == "torch"
 
 
+def cpu_library(bundle: Bundle, file: str, placement: Placement) -> Library:
+    """What `open_engine` runs ``file`` with."""
+    if placement.engine == "torch" and file in bundle.settings(TorchSettings).torch_twins:
+        return "torch"
+    return "onnxruntime"
+
+
 def open_engine(bundle: Bundle, file: str, placement: Placement) -> Engine:
     """Open the network of ``file`` on the CPU, for any shapes."""
-    if placement.engine == "torch" and file in bundle.settings(TorchSettings).torch_twins:
+    if cpu_library(bundle, file, placement) == "torch":
         return backend_opener(bundle, file, placement, "cpu")()
 
     from ringserve.runtime.engines.ort import CpuEngine

@@ -23,4 +23,5 @@ SIGNATURE = Signature(
     outputs=(Output("probabilities", "hits", CLASSES), Output("mask", "hits", dtype="int64")),
     truth=Output("label", "hits", dtype="int64"),
     options=(EFFICIENCY,),
+    time_origin="cluster",
 )

@@ -122,7 +122,8 @@ def _accepted(
     float16.require_kept(before, after)
 
     def check_converted(pipeline: Pipeline) -> None:
-        if fault := disagreement(reference(pipeline)[1], expected, float16.TOLERANCE):
+        found = reference(pipeline)[1]
+        if fault := disagreement(found, expected, float16.TOLERANCE, pipeline.may_differ):
             raise UsageError(f"--float16 is refused: it changes the reference {fault}")
 
     judged = {"float16_figures": {"float32": before, "float16": after}}

@@ -1,6 +1,7 @@
 """The one path of a request, whichever protocol and kind of call brought it."""
 
 import asyncio
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Callable
@@ -20,15 +21,15 @@ from ringserve.batch import (
     Signature,
 )
 from ringserve.server import logs
+from ringserve.server.answer import Answer
 from ringserve.server.gathering import Arrivals
 from ringserve.server.model import Model
-from ringserve.server.queue import Answer
+from ringserve.server.protocols.parsing import LARGE_BYTES, parse, version_number
 from ringserve.server.repository import Repository
 from ringserve.server.settings import Settings
 from ringserve.server.tally import Tally
-from ringserve.server.transports.parsing import LARGE_BYTES, parse, version_number
 from ringserve.server.transports.turnstile import Turnstile
-from ringserve.v1.raw import MODEL_HEADER, RETRY_TRAILER
+from ringserve.v1.raw import MODEL_HEADER, RETRY_TRAILER, TOO_LARGE_TRAILER
 
 Context = grpc.aio.ServicerContext[Any, Any]
 Handler: TypeAlias = "grpc.RpcMethodHandler[bytes, bytes]"
@@ -39,8 +40,8 @@ class Codec(Protocol):
 
     request_type: Any
 
-    def target(self, request: Any) -> tuple[str, int, int]:
-        """The model, its version, and the request's own timeout in µs. 0 leaves either open."""
+    def target(self, request: Any) -> tuple[str, int, int, int]:
+        """The model, its version, the request's own timeout in µs and its priority; 0 for none."""
 
     def arguments(self, request: Any, signature: Signature) -> dict[str, Any]: ...
 
@@ -117,7 +118,7 @@ class Calls:
             async with self._turnstile.turn(len(data)) if large else nullcontext():
                 request = parse(codec.request_type, data)
                 del data
-                name, version, timeout_us = codec.target(request)
+                name, version, timeout_us, _ = codec.target(request)
                 model = self.repository.find(name, version)
                 tally = model.lane.tally
                 if timeout_us:
@@ -166,7 +167,7 @@ def _count(tally: Tally, batch: Batch, answer: Answer, seconds: float) -> None:
 
 def _for_caller(cause: Exception) -> RingserveError:
     if isinstance(cause, RingserveError):
-        return type(cause)(str(cause))
+        return copy.copy(cause)
     logs.error("request_failed", cause)
     return InternalError("the server failed on this request; see its log")
 
@@ -182,6 +183,8 @@ def refuse(context: Context, error: RingserveError) -> bytes:
     context.set_details(str(error))
     if isinstance(error, ResourceExhaustedError):
         context.set_trailing_metadata(((RETRY_TRAILER, "1"),))
+    elif isinstance(error, DeadlineExceededError) and error.too_large:
+        context.set_trailing_metadata(((TOO_LARGE_TRAILER, "1"),))
     return b""
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from ringserve.batch import NotFoundError
 from ringserve.server.model import Model
+from ringserve.server.protocols.parsing import parse, version_number
+from ringserve.server.protocols.triton_infer import TritonCodec
 from ringserve.server.repository import Repository
 from ringserve.server.transports.calls import Calls, Handler, query
-from ringserve.server.transports.parsing import parse, version_number
 from ringserve.server.transports.streams import Streams
-from ringserve.server.transports.triton_infer import TritonCodec
 from ringserve.triton import inference_pb2 as pb
 from ringserve.triton.config import PLATFORM, model_config
 

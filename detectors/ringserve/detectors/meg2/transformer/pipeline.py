@@ -33,6 +33,7 @@ class Meg2Pipeline(Pipeline):
     """The `meg2` model."""
 
     signature = SIGNATURE
+    may_differ = 0.02  # A hit that sits on a cut can flip with another rounding.
 
     def __init__(self, bundle: Bundle, placement: Placement) -> None:
         super().__init__(bundle, placement)

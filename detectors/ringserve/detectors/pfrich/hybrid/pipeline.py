@@ -66,6 +66,7 @@ class PfrichPipeline(Pipeline):
     """The `pfrich` model."""
 
     signature = SIGNATURE
+    may_differ = 0.02  # A row that sits on a tree's split can flip with another rounding.
 
     def __init__(self, bundle: Bundle, placement: Placement) -> None:
         super().__init__(bundle, placement)

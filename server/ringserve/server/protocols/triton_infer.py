@@ -4,15 +4,16 @@ Protobuf merges messages that are written one after another, so a reply is joine
 are encoded once. Filling its maps and sub-messages anew would cost a tenth of a small event.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from ringserve.batch import InvalidArgumentError, RingserveError, Signature, quoted
+from ringserve.server.answer import Answer
 from ringserve.server.model import Model
-from ringserve.server.queue import Answer
-from ringserve.server.transports.parsing import version_number
-from ringserve.server.transports.triton_tensors import check_outputs, read_inputs, value_of
+from ringserve.server.protocols.parsing import version_number
+from ringserve.server.protocols.triton_tensors import check_outputs, read_inputs, value_of
 from ringserve.triton import inference_pb2 as pb
 from ringserve.triton.config import DATATYPES
 
@@ -26,11 +27,11 @@ _FINAL = _Reply(
 class TritonCodec:
     request_type = pb.ModelInferRequest
 
-    def target(self, request: pb.ModelInferRequest) -> tuple[str, int, int]:
-        timeout_us = 0
-        if "timeout" in (parameters := request.parameters):
-            timeout_us = max(parameters["timeout"].int64_param, parameters["timeout"].uint64_param)
-        return request.model_name, version_number(request.model_version), timeout_us
+    def target(self, request: pb.ModelInferRequest) -> tuple[str, int, int, int]:
+        timeout_us = priority = 0
+        if parameters := request.parameters:
+            timeout_us, priority = _whole(parameters, "timeout"), _whole(parameters, "priority")
+        return request.model_name, version_number(request.model_version), timeout_us, priority
 
     def arguments(self, request: pb.ModelInferRequest, signature: Signature) -> dict[str, Any]:
         if len(request.id) > _LONGEST_ID:
@@ -84,6 +85,12 @@ class TritonCodec:
         reply.parameters["error_code"].string_param = error.code
         failure = pb.ModelStreamInferResponse(error_message=text).SerializeToString()
         return failure + self.stream_reply(reply.SerializeToString())
+
+
+def _whole(parameters: Mapping[str, pb.InferParameter], name: str) -> int:
+    if name not in parameters:
+        return 0
+    return max(parameters[name].int64_param, parameters[name].uint64_param)
 
 
 def _number(value: Any) -> Any:

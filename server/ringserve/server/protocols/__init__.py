@@ -1,0 +1,1 @@
+"""How each protocol's messages map to the data model. Nothing here touches a socket."""
