@@ -14,6 +14,7 @@ from ringserve.batch.errors import (
     UsageError,
     quoted,
 )
+from ringserve.batch.likelihoods import dll
 from ringserve.batch.ragged import (
     Arrays,
     Batch,
@@ -55,6 +56,7 @@ __all__ = [
     "UnimplementedError",
     "UsageError",
     "concatenate",
+    "dll",
     "edges_within",
     "merge",
     "offsets",

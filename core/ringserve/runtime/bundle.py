@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -119,6 +120,21 @@ def versions(model_folder: Path) -> list[int]:
     """The versions in ``MODELS/NAME``, oldest first."""
     folders = model_folder.iterdir() if model_folder.is_dir() else ()
     return sorted(int(f.name) for f in folders if _VERSION.fullmatch(f.name) and f.is_dir())
+
+
+def next_version(model_folder: Path) -> int:
+    """Claim a version of ``MODELS/NAME`` that no bundle has had, not even a withdrawn one.
+
+    Claims are empty files in ``MODELS/.versions/NAME``, so two writers never get the same one.
+    """
+    claims = model_folder.parent / ".versions" / model_folder.name
+    claims.mkdir(parents=True, exist_ok=True)
+    while True:
+        names = (entry.name for entry in (*claims.iterdir(), *model_folder.glob("*")))
+        version = 1 + max((int(m[0]) for name in names if (m := _VERSION.match(name))), default=0)
+        with suppress(FileExistsError):
+            (claims / str(version)).touch(exist_ok=False)
+            return version
 
 
 def catalogue(models_folder: Path) -> dict[str, list[int]]:

@@ -83,6 +83,8 @@ class Pipeline(ABC):
     """
     bundle_format = 1
     """The oldest format that can express this bundle. A setting that changes answers makes it 2."""
+    ignored_settings: tuple[str, ...] = ()
+    """What the model's own configuration sets to no effect here. A server logs it."""
 
     def __init__(self, bundle: Bundle, placement: Placement) -> None:
         self.bundle = bundle
