@@ -12,7 +12,8 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from ringserve.server.tally import SECONDS, SIZES, STAGES, Snapshot, Totals
+from ringserve.server.snapshot import Series, Snapshot, Totals
+from ringserve.server.stats import SECONDS, SIZES, STAGES
 
 _MODEL = ["model", "version"]
 # What is counted: the metric's name, its help, and its third label.
@@ -21,6 +22,7 @@ _COUNTERS = {
     "events": ("events", "Events answered.", None),
     "rows": ("rows", "Input rows answered.", "array"),
     "errors": ("errors", "Requests that failed or were refused.", "code"),
+    "dropped": ("dropped", "Calls that the server or their caller gave up.", "cause"),
     "bins": ("bin_rings", "Rings sent to each momentum bin's network.", "bin"),
     "busy_s": ("busy_seconds", "Time spent running batches, over all threads.", None),
 }
@@ -58,7 +60,7 @@ class Metrics(Collector):
         # A series that is born at 1 hides that first error from rate().
         for model in state.models:
             for code in (code for codes in _TRITON_REASONS.values() for code in codes):
-                state.counters["errors", *model, code] += 0
+                state.counters[Series("errors", *model, code)] += 0
         yield from _server(state)
         yield from _plain(CounterMetricFamily, _COUNTERS, state.counters)
         yield from _plain(GaugeMetricFamily, _GAUGES, state.gauges)
@@ -67,7 +69,7 @@ class Metrics(Collector):
 
 
 def _server(state: Snapshot) -> Iterator[Metric]:
-    workers, restarts = state.gauges["workers", "", "", ""], state.counters["restarts", "", "", ""]
+    workers, restarts = state.gauges[Series("workers")], state.counters[Series("restarts")]
     yield GaugeMetricFamily("ringserve_ready", "1 while the server takes requests.", state.ready)
     yield GaugeMetricFamily("ringserve_workers", "Worker processes that are ready.", workers)
     yield CounterMetricFamily("ringserve_worker_restarts", "Dead workers replaced.", restarts)
@@ -84,9 +86,9 @@ def _plain(
 ) -> Iterator[Metric]:
     for counted, (name, text, label) in table.items():
         family = kind(f"ringserve_{name}", text, labels=[*_MODEL, label] if label else _MODEL)
-        for key, value in values.items():
-            if key[0] == counted:
-                family.add_metric(key[1:], value)
+        for series, value in values.items():
+            if series.counted == counted:
+                family.add_metric((series.model, series.version, series.label), value)
         yield family
 
 
@@ -96,9 +98,11 @@ def _histograms(state: Snapshot) -> Iterator[Metric]:
     ) -> None:
         model, version = labels[:2]
         edges = [*map(str, bounds), "+Inf"]
-        counts = (state.counters[counted, model, version, str(i)] for i in range(len(edges)))
+        counts = (
+            state.counters[Series(counted, model, version, str(i))] for i in range(len(edges))
+        )
         buckets = list(zip(edges, accumulate(counts), strict=True))
-        family.add_metric(labels, buckets, state.counters[counted, model, version, "sum"])
+        family.add_metric(labels, buckets, state.counters[Series(counted, model, version, "sum")])
 
     sizes = HistogramMetricFamily("ringserve_batch_size", "Events in a batch.", labels=_MODEL)
     times = HistogramMetricFamily(
@@ -117,13 +121,13 @@ def _triton(state: Snapshot) -> Iterator[Metric]:
     for name, (counted, label, scale) in _TRITON.items():
         family = UnknownMetricFamily(f"nv_inference_{name}", text, labels=_MODEL)
         for model in state.models:
-            family.add_metric(model, round(scale * state.counters[counted, *model, label]))
+            family.add_metric(model, round(scale * state.counters[Series(counted, *model, label)]))
         yield family
     failures = UnknownMetricFamily("nv_inference_request_failure", text, labels=[*_MODEL, "reason"])
     pending = GaugeMetricFamily("nv_inference_pending_request_count", text, labels=_MODEL)
     for model in state.models:
-        pending.add_metric(model, state.gauges["depth", *model, ""])
+        pending.add_metric(model, state.gauges[Series("depth", *model)])
         for reason, codes in _TRITON_REASONS.items():
-            failed = sum(state.counters["errors", *model, code] for code in codes)
+            failed = sum(state.counters[Series("errors", *model, code)] for code in codes)
             failures.add_metric((*model, reason), failed)
     yield from (failures, pending)

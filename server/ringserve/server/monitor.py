@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 
 from ringserve.server import logs
 from ringserve.server.metrics import Metrics
-from ringserve.server.tally import Snapshot
+from ringserve.server.snapshot import Snapshot
 
 Routes = dict[str, Callable[[], tuple[HTTPStatus, bytes]]]
 

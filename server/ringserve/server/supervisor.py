@@ -13,7 +13,7 @@ from time import monotonic
 from ringserve.batch import RingserveError, UsageError
 from ringserve.server import logs
 from ringserve.server.settings import Settings
-from ringserve.server.tally import Snapshot
+from ringserve.server.snapshot import Series, Snapshot
 
 # Forking a process in which gRPC has started crashes it.
 _SPAWN = multiprocessing.get_context("spawn")
@@ -104,7 +104,7 @@ class Supervisor:
                     "worker_died", worker=index, status=child.process.exitcode, reason=child.problem
                 )
                 self._of_the_dead.counters.add(child.state.counters)
-                self._of_the_dead.counters["restarts", "", "", ""] += 1
+                self._of_the_dead.counters[Series("restarts")] += 1
                 child.pipe.close()
                 self._children[index] = _Child(self._settings, port, index)
 

@@ -13,7 +13,7 @@ from ringserve.server.heap import settle_heap
 from ringserve.server.priority import favour_latency
 from ringserve.server.repository import Repository
 from ringserve.server.settings import Settings
-from ringserve.server.tally import Snapshot
+from ringserve.server.snapshot import Series, Snapshot
 from ringserve.server.transports.calls import Calls
 from ringserve.server.transports.endpoint import Endpoint
 
@@ -35,18 +35,19 @@ class Worker:
     def snapshot(self) -> Snapshot:
         """The present counts. Any thread may ask."""
         state = Snapshot(self.ready)
-        state.gauges["workers", "", "", ""] = self.ready
-        for code, count in self._calls.unrouted.errors.copy().items():
-            state.counters["errors", "", "", code] = count
+        state.gauges[Series("workers")] = self.ready
+        for counted, label, value in self._calls.unrouted.counters():
+            if counted in ("errors", "dropped"):
+                state.counters[Series(counted, label=label)] = value
         for path in self._repository.failures.copy():
-            state.gauges["refused", path.parent.name, path.name, ""] = 1
+            state.gauges[Series("refused", path.parent.name, path.name)] = 1
         for model in self._repository:
             name, version, queue = model.name, str(model.version), model.lane.queue
             state.models[name, version] = model.provenance
             for counted, label, value in model.lane.tally.counters():
-                state.counters[counted, name, version, label] = value
+                state.counters[Series(counted, name, version, label)] = value
             for gauge in ("depth", "rows", "nbytes"):
-                state.gauges[gauge, name, version, ""] = getattr(queue, gauge)
+                state.gauges[Series(gauge, name, version)] = getattr(queue, gauge)
         return state
 
     async def _serve(self, take_port: Callable[[], int], on_ready: Callable[[], None]) -> None:
