@@ -2,6 +2,7 @@
 
 A selection is always one that a user could apply: `score >= cut`. Equal scores pass or fail
 together, and nothing is interpolated between cuts. A figure with no rows behind it is NaN.
+Weights may be negative, as sWeights are, and a weighted fraction may then leave 0 to 1.
 """
 
 from collections.abc import Mapping, Sequence
@@ -63,24 +64,61 @@ def pair_score(ratio: Floats) -> Floats:
     return np.asarray(0.5 * (1 + np.tanh(0.5 * ratio)))
 
 
-def roc(signal: ArrayLike, background: ArrayLike) -> Roc:
+def weights_or_ones(weights: ArrayLike | None, rows: int) -> Floats:
+    """Return `weights` as float64, or 1 for each row where there are none."""
+    return np.ones(rows) if weights is None else np.asarray(weights, dtype=np.float64)
+
+
+def effective_count(weights: Floats) -> float:
+    """Return (sum w)^2 / sum w^2: as many unweighted rows would give the same relative error."""
+    total = weights.sum()
+    return float(total**2 / np.square(weights).sum()) if total > 0 else 0.0
+
+
+def roc(
+    signal: ArrayLike,
+    background: ArrayLike,
+    signal_weights: ArrayLike | None = None,
+    background_weights: ArrayLike | None = None,
+) -> Roc:
     """Scan every distinct cut on the scores of the signal and background rows."""
-    signal, background = np.sort(signal), np.sort(background)
     cut = np.append(np.inf, np.union1d(signal, background)[::-1])
-    kept = [
-        fraction(len(rows) - np.searchsorted(rows, cut), len(rows)) for rows in (signal, background)
-    ]
-    return Roc(cut, *kept)
+    return Roc(cut, _kept(signal, signal_weights, cut), _kept(background, background_weights, cut))
+
+
+def _kept(scores: ArrayLike, weights: ArrayLike | None, cut: Floats) -> Floats:
+    scores = np.asarray(scores)
+    order = np.argsort(scores)
+    above = np.append(0, np.cumsum(weights_or_ones(weights, len(scores))[order[::-1]]))
+    return fraction(above[len(scores) - np.searchsorted(scores[order], cut)], above[-1])
+
+
+def roc_between(
+    score: Floats,
+    signal: NDArray[np.bool_],
+    background: NDArray[np.bool_],
+    weights: ArrayLike | None,
+) -> Roc:
+    """Return the `roc` of the rows that two masks choose."""
+    weights = weights_or_ones(weights, len(score))
+    return roc(score[signal], score[background], weights[signal], weights[background])
+
+
+def area_under(curve: Roc) -> float:
+    """Return the chance that a signal row scores above a background row, with ties as half."""
+    return float(np.diff(curve.background) @ (curve.signal[1:] + curve.signal[:-1]) / 2)
 
 
 def at_background(curve: Roc, background: float) -> WorkingPoint:
-    """Find the loosest cut that keeps at most the fraction `background` of the background."""
-    return _point(curve, int(np.searchsorted(curve.background, background, side="right")) - 1)
+    """Loosen the cut for as long as it keeps at most the fraction `background` of that."""
+    # Under negative weights a curve can turn back, so it is the first crossing that counts.
+    reached = np.maximum.accumulate(curve.background)
+    return _point(curve, int(np.searchsorted(reached, background, side="right")) - 1)
 
 
 def at_signal(curve: Roc, signal: float) -> WorkingPoint:
     """Find the tightest cut that keeps at least the fraction `signal` of the signal."""
-    return _point(curve, int(np.searchsorted(curve.signal, signal, side="left")))
+    return _point(curve, int(np.searchsorted(np.maximum.accumulate(curve.signal), signal)))
 
 
 def _point(curve: Roc, index: int) -> WorkingPoint:
@@ -90,7 +128,12 @@ def _point(curve: Roc, index: int) -> WorkingPoint:
 
 
 def efficiency_at_misid(
-    probabilities: ArrayLike, truth: ArrayLike, signal: int, background: int, misid: float = 0.01
+    probabilities: ArrayLike,
+    truth: ArrayLike,
+    signal: int,
+    background: int,
+    misid: float = 0.01,
+    weights: ArrayLike | None = None,
 ) -> float:
     """Return the fraction of one species kept by a cut on the likelihood ratio to another.
 
@@ -105,15 +148,19 @@ def efficiency_at_misid(
         The largest fraction of `background` tracks that may pass.
     """
     ratio, truth = log_likelihood_ratio(probabilities, signal, background), np.asarray(truth)
-    return at_background(roc(ratio[truth == signal], ratio[truth == background]), misid).signal
+    curve = roc_between(ratio, truth == signal, truth == background, weights)
+    return at_background(curve, misid).signal
 
 
 def rejection_at_efficiency(
-    score: ArrayLike, is_signal: ArrayLike, efficiency: float = 0.98
+    score: ArrayLike,
+    is_signal: ArrayLike,
+    efficiency: float = 0.98,
+    weights: ArrayLike | None = None,
 ) -> float:
     """Return the fraction of background below the tightest cut that keeps `efficiency`."""
     score, is_signal = np.asarray(score), np.asarray(is_signal, dtype=bool)
-    return 1 - at_signal(roc(score[is_signal], score[~is_signal]), efficiency).background
+    return 1 - at_signal(roc_between(score, is_signal, ~is_signal, weights), efficiency).background
 
 
 def signal_score(probabilities: ArrayLike) -> Floats:
@@ -128,15 +175,24 @@ def winners(probabilities: ArrayLike) -> Floats:
     return np.asarray(best / best.sum(axis=1, keepdims=True))
 
 
-def confusion(probabilities: ArrayLike, truth: ArrayLike) -> Floats:
+def confusion(
+    probabilities: ArrayLike, truth: ArrayLike, weights: ArrayLike | None = None
+) -> Floats:
     """Count labelled rows by true class (down) and winning class (across), sharing ties."""
-    won, truth = winners(probabilities), np.asarray(truth)
+    truth = np.asarray(truth)
+    won = winners(probabilities) * weights_or_ones(weights, len(truth))[:, None]
     return np.array([won[truth == index].sum(axis=0) for index in range(won.shape[1])])
 
 
 def accuracy(matrix: Floats) -> float:
     """Return the fraction of a confusion matrix on its diagonal."""
     return float(fraction(np.trace(matrix), matrix.sum()))
+
+
+def balanced_accuracy(matrix: Floats) -> float:
+    """Return the mean, over the classes that a confusion matrix holds, of the share called so."""
+    recall = fraction(np.diag(matrix), matrix.sum(axis=1))
+    return float(fraction(np.nansum(recall), np.isfinite(recall).sum()))
 
 
 def precision_recall_f1(matrix: Floats) -> tuple[Floats, Floats, Floats]:
@@ -165,9 +221,9 @@ def separation_of(first: Floats, second: Floats) -> float:
 
 
 def fraction(part: ArrayLike, whole: ArrayLike) -> Floats:
-    """Divide, with NaN where `whole` is zero."""
+    """Divide, with NaN where `whole` is not positive."""
     whole = np.asarray(whole, dtype=np.float64)
-    return np.asarray(np.asarray(part) / np.where(whole == 0, np.nan, whole))
+    return np.asarray(np.asarray(part) / np.where(whole > 0, whole, np.nan))
 
 
 def binomial_interval(passed: ArrayLike, total: ArrayLike) -> tuple[Floats, Floats]:

@@ -27,7 +27,7 @@ from ringserve.batch.ragged import (
     read_only,
     split,
 )
-from ringserve.batch.settings import required, setting
+from ringserve.batch.settings import required, section, setting
 from ringserve.batch.signature import Condition, Input, Option, Output, Signature, Status
 from ringserve.batch.validation import UNLIMITED, Limits, validate
 
@@ -63,6 +63,7 @@ __all__ = [
     "quoted",
     "read_only",
     "required",
+    "section",
     "setting",
     "split",
     "validate",
