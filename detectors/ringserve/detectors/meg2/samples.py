@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ringserve.batch import Arrays, Ints, offsets
+from ringserve.batch import Arrays, Floats, Ints, offsets
+from ringserve.detectors.meg2.signature import PER_HIT
 
 _SAMPLES_A_PART = 256
 
@@ -24,24 +25,30 @@ class Ragged:
 
     def take(self, items: Ints) -> tuple[NDArray[Any], Ints]:
         """The rows of ``items``, and how many each has."""
-        counts = self.starts[items + 1] - self.starts[items]
-        shifts = np.repeat(self.starts[items] - offsets(counts)[:-1], counts)
-        return self.rows.take(shifts + np.arange(len(shifts)), axis=0), counts
+        rows, counts = rows_of(self.starts, items)
+        return self.rows.take(rows, axis=0), counts
+
+
+def rows_of(starts: Ints, items: Ints) -> tuple[Ints, Ints]:
+    """The numbers of the rows of ``items``, and how many each has."""
+    counts = starts[items + 1] - starts[items]
+    shifts = np.repeat(starts[items] - offsets(counts)[:-1], counts)
+    return shifts + np.arange(len(shifts)), counts
 
 
 def take(samples: Arrays, chosen: Ints) -> Arrays:
     """The samples with these numbers, in that order."""
-    starts = offsets(samples["hit_counts"])
-    hits, hit_counts = Ragged(samples["hits"], starts).take(chosen)
+    rows, hit_counts = rows_of(offsets(samples["hit_counts"]), chosen)
     tiles = Ragged(samples["cluster"], offsets(samples["cluster_counts"]))
     cluster, cluster_counts = tiles.take(chosen)
-    return {
-        "hits": hits,
-        "hit_counts": hit_counts,
-        "cluster": cluster,
-        "cluster_counts": cluster_counts,
-        "label": Ragged(samples["label"], starts).take(chosen)[0],
-    }
+    taken = {name: samples[name].take(rows, axis=0) for name in PER_HIT if name in samples}
+    return taken | {"hit_counts": hit_counts, "cluster": cluster, "cluster_counts": cluster_counts}
+
+
+def weights_of(samples: Arrays) -> Floats:
+    """How much each hit counts in training and in setting thresholds."""
+    given = samples.get("weight")
+    return np.ones(len(samples["hits"]), np.float32) if given is None else given.astype(np.float32)
 
 
 def parts_of(numbers: Ints) -> list[Ints]:

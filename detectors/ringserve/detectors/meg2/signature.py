@@ -6,6 +6,9 @@ SEGMENTS = 7
 CLASSES = ("pileup", *(f"segment{number}" for number in range(1, SEGMENTS + 1)))
 MAX_HITS = 8192
 MAX_TILES = 512
+HIT_WIRE, HIT_Z, HIT_TIME = range(3)
+PER_HIT = ("hits", "label", "weight")
+"""The arrays of labelled samples that have a row for each hit. ``weight`` is optional."""
 EFFICIENCY = Option("efficiency", default=0.98, low=0.5, high=1.0)
 
 SIGNATURE = Signature(

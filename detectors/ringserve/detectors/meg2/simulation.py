@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.batch import Arrays, Floats, Ints, UsageError, concatenate, offsets, setting
+from ringserve.detectors.meg2.faults import Faults
 from ringserve.detectors.meg2.geometry import Detector
 from ringserve.detectors.meg2.samples import Ragged, parts_of
 from ringserve.detectors.meg2.tracking import DISTANCE, SEGMENT, TIME, WIRE, Z, follow_many
@@ -41,6 +42,7 @@ class Settings:
     pileup: float = setting(50.0, "Mean number of other positrons from -250 to 230 ns")
     response: Response = field(default_factory=Response)
     detector: Detector = field(default_factory=Detector)
+    faults: Faults = field(default_factory=Faults)
 
     def __post_init__(self) -> None:
         if not 0 <= self.pileup <= 10_000:
@@ -145,7 +147,8 @@ def simulate(events: int, seed: int, settings: Settings | None = None) -> Arrays
     rng = np.random.default_rng(seed)
     pileup_tracks = min(max(1, math.ceil(2 * events * settings.pileup)), MAX_PILEUP_TRACKS)
     library = Library.generate(rng, events, pileup_tracks, settings.detector)
-    return library.mix(rng, np.arange(events), (settings.pileup,) * 2, settings.response)
+    samples = library.mix(rng, np.arange(events), (settings.pileup,) * 2, settings.response)
+    return settings.faults.chamber(settings.detector.wires).record(rng, samples)
 
 
 def _tracks(

@@ -1,6 +1,6 @@
 """``ringserve train meg2``: the calibration, the first stage, the Transformer, the thresholds."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +10,7 @@ import torch
 from ringserve.analysis.merit import rejection_at_efficiency
 from ringserve.batch import Arrays, UsageError, setting
 from ringserve.detectors.meg2 import simulation
+from ringserve.detectors.meg2.faults import Spread
 from ringserve.detectors.meg2.geometry import Detector
 from ringserve.detectors.meg2.selector import CALIBRATION_SAMPLES, Selector
 from ringserve.detectors.meg2.transformer.export.bundle import new_network, write_model
@@ -53,12 +54,13 @@ class Settings:
     batch_size: int = setting(16, "Samples in each step")
     rounds: int | None = setting(None, "Rounds of the first stage; 0 leaves it out")
     round_steps: int = setting(3000, "Training steps of each round")
-    round_loss: float = setting(0.001, "Share of the signal that each round may drop")
+    round_loss: float = setting(0.002, "Share of the signal that each round may drop")
     validation_samples: int = setting(4000, "Held-out samples that set the thresholds")
     baseline_trees: int = setting(150, "Boosted trees to compare with; 0 leaves them out")
     pileup: tuple[float, float] = setting((30.0, 90.0), "Range of the simulated pileup level")
     device: Literal["cpu", "cuda"] = setting("cpu", "Where the Transformer trains")
     seed: int = setting(0, "Seed of the simulation, the split and the training")
+    spread: Spread = field(default_factory=Spread)
     response: simulation.Response = field(default_factory=simulation.Response)
     detector: Detector = field(default_factory=Detector)
     gpu: GpuOptions = field(default_factory=GpuOptions)
@@ -88,11 +90,15 @@ class Settings:
 def train(settings: Settings, data: Arrays | None, destination: Destination) -> Path:
     """Train on `data`, or on simulated samples, and write the bundle."""
     device, plan = torch_device(settings.device), settings.plan
-    source = _samples(settings, data)
+    z_resolution = settings.response.z_resolution
+    source = _samples(settings, data).with_faults(
+        settings.spread, settings.detector.wires, z_resolution
+    )
     # What only the Transformer depends on is left out, so that another one reuses the rounds.
-    shared = replace(
-        settings, preset="compact", tracks=plan.tracks, steps=None, learning_rate=None,
-        batch_size=1, rounds=None, baseline_trees=0, device="cpu", gpu=GpuOptions(),
+    shared = (
+        plan.tracks, settings.round_steps, settings.round_loss, settings.validation_samples,
+        settings.pileup, settings.seed,
+        *map(astuple, (settings.spread, settings.response, settings.detector)),
     )  # fmt: skip
     run = Run(source, settings.seed, destination.checkpoints, recipe_of(shared, data))
     first = run.draw("calibration", 0, min(CALIBRATION_SAMPLES, settings.batch_size * plan.steps))

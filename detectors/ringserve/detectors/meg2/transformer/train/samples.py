@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ringserve.batch import Arrays, UsageError
+from ringserve.detectors.meg2.faults import Spread
 from ringserve.detectors.meg2.geometry import Detector
 from ringserve.detectors.meg2.samples import take
 from ringserve.detectors.meg2.signature import SEGMENTS
@@ -13,6 +14,7 @@ from ringserve.detectors.meg2.simulation import Library, Response
 
 _HELD_OUT = 0.2
 _MIN_SAMPLES = 10
+_CHAMBERS_A_DRAW = 256
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,15 @@ class Samples:
 
     draw: Callable[[np.random.Generator, int], Arrays]
     validation: Arrays
+
+    def with_faults(self, spread: Spread, wires: int, z_resolution: float) -> "Samples":
+        """The same, but that training draws from chambers with a ``spread`` of faults."""
+
+        def draw(rng: np.random.Generator, count: int) -> Arrays:
+            chambers = spread.chambers(rng, min(count, _CHAMBERS_A_DRAW), wires, z_resolution)
+            return chambers.record(rng, self.draw(rng, count))
+
+        return Samples(draw, self.validation)
 
 
 def simulated(
