@@ -1,15 +1,20 @@
 """A torch module as an ONNX graph that has been shown to give the same numbers."""
 
+from __future__ import annotations
+
 import logging
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import onnx
-import torch
 
 from ringserve.batch import Arrays, UsageError
+from ringserve.export.onnx_graph import serialise
 from ringserve.runtime.engines.ort import CpuEngine
+
+if TYPE_CHECKING:
+    import torch
 
 OPSET = 20
 
@@ -25,6 +30,8 @@ def to_onnx(
     ``free_axes`` names each input's axes of any length, as in ``{"features": {0: "tracks"}}``.
     In ``example`` they must be longer than 1, or torch fixes them.
     """
+    import torch
+
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
@@ -41,17 +48,6 @@ def to_onnx(
     return serialise(program.model_proto)
 
 
-def serialise(model: onnx.ModelProto) -> bytes:
-    """The graph without the exporter's notes, which hold stack traces with the user's paths."""
-    graph = model.graph
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
-        part.ClearField("metadata_props")
-        part.ClearField("doc_string")
-    for tensor in graph.initializer:
-        tensor.ClearField("metadata_props")
-    return bytes(model.SerializeToString())
-
-
 def check_parity(
     module: torch.nn.Module, graph: bytes, cases: Iterable[Arrays], tolerance: float = 1e-4
 ) -> float:
@@ -62,6 +58,8 @@ def check_parity(
     UsageError
         If it is above ``tolerance``, taken as relative for outputs larger than 1.
     """
+    import torch
+
     engine = CpuEngine(graph)
     module = module.cpu().eval()
     worst = 0.0

@@ -4,22 +4,27 @@ import hashlib
 import io
 import shutil
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from ringserve.batch import Arrays, UsageError
-from ringserve.runtime import Bundle, Manifest, Pipeline, Placement
-from ringserve.runtime.bundle import MANIFEST, MODEL_NAME, REFERENCE, versions
+from ringserve.batch import UNLIMITED, Arrays, Batch, UsageError, merge
+from ringserve.export.expected import Expectation
+from ringserve.runtime import Bundle, Manifest, Pipeline, Placement, load
+from ringserve.runtime.bundle import MANIFEST, MODEL_NAME, REFERENCE, next_version
 from ringserve.runtime.loading import open_pipeline
 from ringserve.runtime.registry import pipeline_class
 from ringserve.triton.config import config_text
+
+Check = Callable[[Pipeline], None]
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,8 @@ def write_bundle(
     manifest: Manifest,
     files: Mapping[str, bytes],
     events: Arrays,
-    check: Callable[[Pipeline], None] | None = None,
+    check: Check | None = None,
+    expectation: Expectation | None = None,
 ) -> Path:
     """Write the next version of a model, and return its folder.
 
@@ -73,6 +79,8 @@ def write_bundle(
         outputs, and replayed at each load as its test and warm-up.
     check
         Given the finished pipeline before anything is published; it raises to refuse the bundle.
+    expectation
+        For a user's own networks: their answers, which the bundle must give.
     """
     folder = destination.models / destination.name
     staging = folder / f".partial-{uuid.uuid4().hex}"
@@ -83,6 +91,11 @@ def write_bundle(
         draft = pipeline_class(manifest.pipeline)(_write(staging, manifest, files), Placement())
         signature = draft.signature
         inputs = {name: rows for name, rows in events.items() if name in signature.arguments}
+        if expectation:
+            proof = expectation.prove(draft)
+            manifest = replace(manifest, provenance=manifest.provenance | {"expect": proof.record})
+            if proof.events:
+                inputs = _joined(draft, inputs, proof.events)
         reference = io.BytesIO()
         np.savez_compressed(reference, allow_pickle=False, **inputs, **draft.run(**inputs))
 
@@ -93,9 +106,30 @@ def write_bundle(
         pipeline = open_pipeline(bundle, Placement())
         if check:
             check(pipeline)
-        return staging.rename(folder / str(max(versions(folder), default=0) + 1))
+        return staging.rename(folder / str(next_version(folder)))
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextmanager
+def rehearse(
+    manifest: Manifest,
+    files: Mapping[str, bytes],
+    events: Arrays,
+    check: Check | None = None,
+    expectation: Expectation | None = None,
+) -> Iterator[Pipeline]:
+    """The pipeline of a bundle that is written as `write_bundle` would, but never published."""
+    with TemporaryDirectory() as folder:
+        trial = Destination(Path(folder), "trial")
+        yield load(write_bundle(trial, manifest, files, events, check, expectation))
+
+
+def _joined(pipeline: Pipeline, inputs: Arrays, more: Batch) -> Arrays:
+    batch, specs = merge([pipeline.admit(inputs, UNLIMITED), more]), pipeline.signature.inputs
+    flags = {spec.share_flag for spec in specs}
+    options = {name: value for name, value in inputs.items() if name not in flags}
+    return options | batch.arrays | {spec.counts: batch.counts[spec.name] for spec in specs}
 
 
 def _write(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:

@@ -1,22 +1,23 @@
 """`write_bundle`, with the options that only matter on a GPU."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
-
-import safetensors.torch
-import torch
+from typing import TYPE_CHECKING, Any
 
 from ringserve.batch import Arrays, InternalError, UsageError, setting
+from ringserve.export.expected import Expectation
 from ringserve.export.gpu import float16
-from ringserve.export.writer import Destination, plain, write_bundle
-from ringserve.runtime import Manifest, Pipeline, Placement, load
+from ringserve.export.writer import Check, Destination, plain, rehearse, write_bundle
+from ringserve.runtime import Manifest, Pipeline, Placement
 from ringserve.runtime.engines.torch_records import TorchRecord, TorchSettings
 from ringserve.runtime.loading import disagreement, open_pipeline, reference
 
-Check = Callable[[Pipeline], None]
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,14 @@ def write_gpu_bundle(
     options: GpuOptions,
     torch_networks: Mapping[str, TorchNetwork | None],
     labelled: Callable[[], Arrays],
+    expectation: Expectation | None = None,
 ) -> Path:
     """Write the next version of a model, as `write_bundle` does.
 
     Parameters
     ----------
-    check
-        It is given the float32 pipeline.
+    check, expectation
+        They are given the float32 pipeline.
     torch_networks
         Every ONNX file that may go to a GPU, with None for a network that is not one of ours.
     labelled
@@ -64,9 +66,9 @@ def write_gpu_bundle(
         )
     settings, weights = _torch_weights(torch_networks, options) if options.safetensors else ({}, {})
     if options.float16:
-        manifest, check = _accepted(
-            manifest, files, events, check, list(torch_networks), labelled()
-        )
+        with rehearse(manifest, files, events, check, expectation) as exact:
+            events, expectation = reference(exact)[0], None
+            manifest, check = _accepted(exact, files, list(torch_networks), labelled())
         files = {**files, **{file: float16.convert(files[file]) for file in torch_networks}}
 
     def check_engines(pipeline: Pipeline) -> None:
@@ -76,7 +78,9 @@ def write_gpu_bundle(
             open_pipeline(pipeline.bundle, Placement(engine="torch"))
 
     manifest = replace(manifest, settings=manifest.settings | settings)
-    return write_bundle(destination, manifest, {**files, **weights}, events, check_engines)
+    return write_bundle(
+        destination, manifest, {**files, **weights}, events, check_engines, expectation
+    )
 
 
 def _torch_weights(
@@ -96,29 +100,22 @@ def _torch_weights(
             key: (x.half() if options.float16 and x.is_floating_point() else x).cpu().contiguous()
             for key, x in source.module.state_dict().items()
         }
-        weights[name] = safetensors.torch.save(state)
+        weights[name] = import_module("safetensors.torch").save(state)
     return plain(TorchSettings(records)), weights
 
 
 def _accepted(
-    manifest: Manifest,
-    files: Mapping[str, bytes],
-    events: Arrays,
-    check: Check | None,
-    networks: list[str],
-    sample: Arrays,
+    exact: Pipeline, files: Mapping[str, bytes], networks: list[str], sample: Arrays
 ) -> tuple[Manifest, Check]:
     """The float16 bundle's manifest and check, if rounding to float16 keeps the physics figures."""
-    half = replace(manifest, precision="float16", tolerance=float16.TOLERANCE)
+    half = replace(exact.bundle.manifest, precision="float16", tolerance=float16.TOLERANCE)
     rounded = {**files, **{file: float16.imitate(files[file]) for file in networks}}
-    with TemporaryDirectory() as folder:
-        trial = Destination(Path(folder), "trial")
-        exact = load(write_bundle(trial, manifest, files, events, check))
-        before, expected = float16.figures(exact, sample), reference(exact)[1]
-        try:
-            after = float16.figures(load(write_bundle(trial, half, rounded, events)), sample)
-        except InternalError as error:
-            raise UsageError("--float16 is refused: the network's numbers overflow it") from error
+    before, (events, expected) = float16.figures(exact, sample), reference(exact)
+    try:
+        with rehearse(half, rounded, events) as imitation:
+            after = float16.figures(imitation, sample)
+    except InternalError as error:
+        raise UsageError("--float16 is refused: the network's numbers overflow it") from error
     float16.require_kept(before, after)
 
     def check_converted(pipeline: Pipeline) -> None:

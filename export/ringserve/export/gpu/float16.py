@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 
 from ringserve.analysis import merit
 from ringserve.batch import Arrays, UsageError
-from ringserve.export.torch_graph import serialise
+from ringserve.export.onnx_graph import serialise
 from ringserve.runtime import Pipeline
 
 TOLERANCE = 0.05
