@@ -57,6 +57,9 @@ def test_threads_follow_the_affinity_and_the_quota(monkeypatch, tmp_path, quota,
     (tmp_path / "cpu.max").write_text(quota)
     monkeypatch.setattr(settings, "_CPU_QUOTAS", ((tmp_path / "cpu.max",),))
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(6)))
+    monkeypatch.setenv("OMP_NUM_THREADS", "2,1")
+    assert settings.Settings().lane_threads == 2
+    monkeypatch.delenv("OMP_NUM_THREADS")
     assert settings.Settings().lane_threads == cores
     assert settings.Settings(workers=3).lane_threads == cores // 3
 

@@ -1,12 +1,15 @@
 """Bundles of the fake pipeline, and requests for it."""
 
 import asyncio
+import socket
+import threading
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
-from ringserve.client import AsyncClient
+from ringserve.client import AsyncClient, Client
 from ringserve.export.writer import Destination, write_bundle
 from ringserve.runtime import Manifest
 from ringserve.server.scrape import scrape
@@ -32,6 +35,60 @@ def write_fake(models, name="fake", note=b""):
     )
 
 
+class Gate:
+    """Holds the batches of `request` until `open`, or the end of the ``with`` block."""
+
+    def __init__(self):
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._reached, self._opened = threading.Semaphore(0), threading.Event()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def request(self, *marks, seconds=0.02, hits=0):
+        """The server expects it to take ``seconds``, which must be enough to earn it a thread."""
+        return request(*marks, seconds=seconds, fault=self._listener.getsockname()[1], hits=hits)
+
+    def reached(self):
+        """Wait until one more batch stands at the gate."""
+        assert self._reached.acquire(timeout=120), "no batch came to the gate"
+
+    def open(self):
+        self._opened.set()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.open()
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                batch, _ = self._listener.accept()
+                threading.Thread(target=self._hold, args=(batch,), daemon=True).start()
+
+    def _hold(self, batch):
+        with batch:
+            self._reached.release()
+            self._opened.wait()
+
+
+@contextmanager
+def busy(server, model="fake", seconds=0.02):
+    """Takes one thread of ``model`` until the block ends, or the gate that it gives is opened."""
+    with Client(server.address, retries=0) as client, Gate() as gate:
+        arrays = gate.request(seconds=seconds)
+        blocker = threading.Thread(target=client.identify, args=(model,), kwargs=arrays)
+        blocker.start()
+        try:
+            gate.reached()
+            yield gate
+        finally:
+            gate.open()
+            blocker.join()
+
+
 def behind_a_busy_model(server, scenario, seconds=0.6):
     """Run ``scenario(client)`` while the fake's one thread is taken."""
 
@@ -45,6 +102,10 @@ def behind_a_busy_model(server, scenario, seconds=0.6):
             return outcome
 
     return asyncio.run(run())
+
+
+def wait_until_queued(server, count):
+    eventually(lambda: metric(server, "queue_depth") == count)
 
 
 def metric(server, name, **labels):

@@ -29,6 +29,7 @@ class Model:
         queue = Queue(settings.queue_rows, settings.queue_mib << 20)
         threads = settings.device_lane_threads if pipeline.offloaded else settings.lane_threads
         self.lane = Lane(pipeline, _first_pace(pipeline), queue, threads)
+        self.stats, self.queue = self.lane.tally, queue
 
 
 def _first_pace(pipeline: Pipeline) -> Pace:

@@ -55,6 +55,9 @@ class Settings:
     log_format: Literal["text", "json"] | None = setting(
         None, "form of the log lines (default: text on a terminal, else json)"
     )
+    log_level: Literal["debug", "info", "warning", "error"] = setting(
+        "info", "the least severe events to log"
+    )
 
     def __post_init__(self) -> None:
         self._require(1, math.inf, "workers", "threads", "max_events", "queue_rows", "queue_mib")
@@ -91,7 +94,7 @@ class Settings:
 
 
 def usable_cores() -> int:
-    """The cores that this process's affinity and its container's quota let it use."""
+    """The cores that this process's affinity, container quota and ``OMP_NUM_THREADS`` allow."""
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
@@ -100,7 +103,9 @@ def usable_cores() -> int:
             quota, period = " ".join(file.read_text() for file in files).split()
             if quota.isdigit():
                 cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+    # HTCondor sets no affinity, and tells a job its cores only in this way.
+    granted = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores, int(granted)) if granted.isdecimal() and int(granted) else cores
 
 
 def host_and_port(host: str, port: int) -> str:

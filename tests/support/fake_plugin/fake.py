@@ -1,5 +1,9 @@
-"""A pipeline that does what its tracks tell it: mark, seconds to take, and a fault to show."""
+"""A pipeline that does what its tracks tell it: mark, seconds to take, and a fault to show.
 
+A fault above 1,000 is the port of a test's gate. Such a track waits there, and only claims seconds.
+"""
+
+import socket
 import time
 
 import numpy as np
@@ -30,8 +34,11 @@ class Fake(Pipeline):
 
     def compute(self, batch, trace):
         marks, seconds, faults = batch.arrays["tracks"].T
-        if seconds.any():
-            time.sleep(float(seconds.sum()))
+        for port in set(faults[faults > 1000].tolist()):
+            with socket.create_connection(("127.0.0.1", int(port))) as gate:
+                gate.recv(1)
+        if asleep := float(seconds[faults <= 1000].sum()):
+            time.sleep(asleep)
         trace.inference_done()
         if (faults == RAISES).any():
             raise RuntimeError("a secret of the server")
