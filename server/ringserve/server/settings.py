@@ -23,7 +23,7 @@ class Settings:
     only: tuple[str, ...] = setting((), "serve just the models of these names")
     host: str = setting("127.0.0.1", "address that all three ports listen on")
     port: int = setting(8001, "gRPC port for both protocols; 0 picks a free one")
-    http_port: int = setting(8000, "port of /v2/health/live and /v2/health/ready")
+    http_port: int = setting(8000, "port of the HTTP health and readiness probes")
     metrics_port: int = setting(8002, "port of /metrics")
     device: Device = setting("cpu", "where networks run; with cuda, workers take the GPUs in turn")
     engine: Library = setting("onnxruntime", "torch runs bundles written with --safetensors")
@@ -45,6 +45,9 @@ class Settings:
         0.0, "seconds to go on taking requests after SIGTERM, while balancers notice"
     )
     grace: float = setting(25.0, "seconds that accepted work then has to finish")
+    stall_limit: float = setting(
+        10.0, "seconds after which a frozen worker is replaced, and a read of the models is hung"
+    )
     max_connection_age: float = setting(
         0.0, "seconds after which clients are asked to reconnect, and so find new servers; 0 never"
     )
@@ -62,6 +65,7 @@ class Settings:
     def __post_init__(self) -> None:
         self._require(1, math.inf, "workers", "threads", "max_events", "queue_rows", "queue_mib")
         self._require(1, 1e6, "pending_calls")
+        self._require(0.1, 1e6, "stall_limit")
         self._require(1, 2000, "max_request_mib")
         self._require(0, 65535, "port", "http_port", "metrics_port")
         self._require(0, 1e6, "poll", "keep_versions", "drain_delay", "grace", "max_connection_age")
