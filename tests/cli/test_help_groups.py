@@ -51,3 +51,11 @@ def test_help_names_the_model_and_begins_with_the_common_options():
 def test_groups_do_not_change_what_is_read():
     args = parser_of(Settings).parse_args(["mine", "--weights", "a", "--pressure", "2"])
     assert read_settings(args, Settings) == Settings("a", gas=Gas(2.0))
+
+
+def test_a_switch_whose_name_begins_with_no_is_turned_on_by_that_name():
+    @dataclass
+    class Proof:
+        no_expect: bool = setting(False, "Skip the proof")
+
+    assert parser_of(Proof).parse_args(["mine", "--no-expect"]).no_expect is True

@@ -143,10 +143,12 @@ def _offer(
 ) -> None:
     field, hint, default, _ = option
     text = field.metadata.get("help", _words(field.name))
-    if default not in (MISSING, None, ()):
+    # The negation of --no-expect would be --no-no-expect.
+    is_switch = hint is bool and field.name.startswith("no_")
+    if default not in (MISSING, None, ()) and not is_switch:
         shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
         text += f" (default: {shown})"
-    form = _form(hint)
+    form = {"action": "store_true"} if is_switch else _form(hint)
     variable = f"{environment}_{field.name.upper()}"
     # Beside a Service named ringserve, Kubernetes sets RINGSERVE_PORT to its tcp:// address.
     given = os.environ.get(variable, "") if environment else ""
