@@ -8,7 +8,8 @@ import os
 import subprocess
 import sys
 
-from ringserve.jit.cache import AHEAD, runnable_targets
+from ringserve.jit.cache import SUFFIX
+from ringserve.jit.targets import AHEAD, runnable_targets
 from ringserve.runtime import load
 from ringserve.runtime.registry import shipped_models
 
@@ -25,7 +26,7 @@ def compile_for(target: str) -> None:
     environment = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")}
     environment["NUMBA_CPU_NAME"] = target
     subprocess.run([sys.executable, __file__, "--child"], env=environment, check=True)
-    if not (kernels := list((AHEAD / target).glob("*/*.nbc"))):
+    if not (kernels := list((AHEAD / target).glob(f"*{SUFFIX}"))):
         sys.exit(f"no kernel was kept in {AHEAD / target}; can every user write there?")
     print(f"{target}: {len(kernels)} kernels in {AHEAD / target}")
 

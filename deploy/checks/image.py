@@ -16,7 +16,7 @@ from support import DEPLOY, background, begin, expect, fetch, free_ports, run, w
 
 from ringserve.bench.workload import usual_requests
 from ringserve.client import Client
-from ringserve.jit.cache import runnable_targets
+from ringserve.jit.targets import runnable_targets
 from ringserve.runtime import load
 from ringserve.runtime.registry import shipped_models
 

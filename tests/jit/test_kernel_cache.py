@@ -9,11 +9,14 @@ import sys
 import pytest
 
 from ringserve import jit
-from ringserve.jit.cache import runnable_targets
+from ringserve.jit.targets import runnable_targets
 
 PROGRAM = """
-import json, sys
+import json, os, sys
 sys.prefix = sys.argv[1]
+if "CALLER_FIRST" in os.environ:
+    import numba
+    numba.njit(lambda: 0)
 from ringserve.jit.kernels import kernel
 
 @kernel
@@ -65,12 +68,23 @@ def test_a_home_is_used_until_everybody_can_write_there(run, tmp_path):
     assert run(HOME=home)["folder"] is None
 
 
-def test_an_index_that_cannot_be_read_is_replaced(run, tmp_path):
+def test_a_damaged_kernel_is_compiled_again(run, tmp_path):
     run(HOME=tmp_path)
-    [index] = tmp_path.rglob("*.nbi")
-    index.write_bytes(b"cmodule_of_an_older_version\nType\n.")
+    [file] = tmp_path.rglob("*.kernel")
+    contents = bytearray(file.read_bytes())
+    code = contents.index(b"\x7fELF") + 64 if sys.platform == "linux" else len(contents) // 2
+    contents[code : code + 512] = bytes(512)
+    file.write_bytes(contents)
     assert not run(HOME=tmp_path)["loaded"]
     assert run(HOME=tmp_path)["loaded"]
+
+
+@needs_target
+def test_each_kind_of_processor_has_its_own_folder(run, tmp_path):
+    other = {"NUMBA_CPU_NAME": runnable_targets()[-1], "NUMBA_CPU_FEATURES": ""}
+    first, second = run(HOME=tmp_path), run(HOME=tmp_path, **other)
+    assert first["folder"] != second["folder"] and not second["loaded"]
+    assert run(HOME=tmp_path) == first | {"loaded": True}
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
@@ -90,7 +104,7 @@ def test_kernels_compiled_ahead_are_loaded_unless_the_user_has_a_cache(run, tmp_
     folder = ahead(tmp_path, target)
     ahead(tmp_path, "generic" if target != "generic" else "x86-64-v4")
     assert not run()["loaded"]
-    assert run() == {"folder": str(folder / "__main__"), "loaded": True, "target": target}
+    assert run() == {"folder": str(folder), "loaded": True, "target": target}
     own = run(NUMBA_CACHE_DIR=tmp_path / "own")
     assert own["folder"].startswith(str(tmp_path / "own")) and not own["loaded"]
     folder.chmod(0o777)
@@ -98,11 +112,13 @@ def test_kernels_compiled_ahead_are_loaded_unless_the_user_has_a_cache(run, tmp_
 
 
 @needs_target
-def test_the_best_target_is_taken_and_need_not_be_writable(run, tmp_path):
-    for target in runnable_targets():
-        (ahead(tmp_path, target) / "__main__").symlink_to("nowhere")
-    found = run()
-    assert found["target"] == runnable_targets()[0] and not found["loaded"]
+def test_the_best_target_is_loaded_even_if_the_caller_used_numba_first(run, tmp_path):
+    folders = [ahead(tmp_path, target) for target in runnable_targets()]
+    run(CALLER_FIRST=1)
+    assert not list(folders[0].iterdir()), "code for this processor alone joined a family's"
+    assert run()["target"] == runnable_targets()[0]
+    found = run(CALLER_FIRST=1)
+    assert found["loaded"] and found["folder"] == str(folders[0])
 
 
 def test_a_change_to_any_kernel_source_is_noticed(run, tmp_path):

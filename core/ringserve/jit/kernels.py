@@ -29,6 +29,7 @@ def exact_kernel(function: F) -> F:
 
 
 def _compiled(function: F, fast_math: set[str] | bool) -> F:
-    compiled = numba.njit(fastmath=fast_math, nogil=True, error_model="numpy")(function)
-    compiled._cache = cache_for(function)  # What ``cache=True`` does, with our choice of folder.
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled = numba.njit(fastmath=fast_math, **options)(function)
+    compiled._cache = cache_for(function)  # What ``cache=True`` does, with our own files.
     return cast(F, compiled)
