@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ from ringserve.export.xgboost_graph import check_trees, load_booster, trees_to_o
 from ringserve.runtime.engines.ort import CpuEngine
 from ringserve.runtime.forest import predict, read_forest
 
+DATA = Path(__file__).parent / "data"
 MULTI = {"objective": "multi:softprob", "num_class": 4}
 BINARY = {"objective": "binary:logistic"}
 
@@ -126,3 +128,18 @@ def test_a_file_that_is_no_model_gets_one_line(tmp_path, contents):
     (tmp_path / "model.json").write_bytes(contents)
     with pytest.raises(UsageError, match="is not an XGBoost model"):
         load_booster(tmp_path / "model.json")
+
+
+@pytest.mark.parametrize("suffix", ["json", "ubj"])
+def test_a_saved_dart_model_keeps_its_weights(tmp_path, suffix):
+    rows, data = dataset(0)
+    booster = xgboost.train(MULTI | {"booster": "dart", "rate_drop": 0.5}, data, 6)
+    booster.save_model(tmp_path / f"model.{suffix}")
+    assert_served_as(load_booster(tmp_path / f"model.{suffix}"), rows, booster.predict(data))
+
+
+@pytest.mark.parametrize("suffix", ["json", "ubj"])
+def test_dart_weights_are_read_where_xgboost_3_3_moved_them(suffix):
+    """The files, and the answers in dart.npz, were written by XGBoost 3.4."""
+    with np.load(DATA / "dart.npz") as own:
+        assert_served_as(load_booster(DATA / f"dart.{suffix}"), own["rows"], own["probabilities"])

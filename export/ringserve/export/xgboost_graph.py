@@ -10,6 +10,7 @@ import xgboost
 from onnx import TensorProto, helper, numpy_helper
 
 from ringserve.batch import Arrays, Floats, Ints, UsageError
+from ringserve.export import ubjson
 from ringserve.runtime.engines.ort import CpuEngine
 from ringserve.runtime.forest import predict, read_forest
 
@@ -30,9 +31,34 @@ def load_booster(path: Path) -> xgboost.Booster:
     if not contents.startswith(b"{"):
         raise UsageError(problem)
     try:
-        return xgboost.Booster(model_file=bytearray(contents))
-    except (xgboost.core.XGBoostError, UnicodeDecodeError) as error:
+        return xgboost.Booster(model_file=bytearray(_with_dart_in_leaves(contents)))
+    except (LookupError, RecursionError, TypeError, ValueError) as error:
         raise UsageError(problem) from error
+
+
+def _with_dart_in_leaves(contents: bytes) -> bytes:
+    """Scale each tree of a DART model by its weight, and return it as a plain model.
+
+    XGBoost 3.3 moved the weights, and older versions skip them there without a word.
+    """
+    if b"weight_drop" not in contents:
+        return contents
+    is_text = contents[1:].lstrip().startswith(b'"')
+    saved = json.loads(contents) if is_text else ubjson.loads(contents)
+    saved["learner"]["gradient_booster"] = _plain_booster(saved["learner"]["gradient_booster"])
+    return json.dumps(saved).encode()
+
+
+def _plain_booster(booster: dict[str, Any]) -> dict[str, Any]:
+    plain: dict[str, Any] = booster.get("gbtree", booster)
+    model = plain["model"]
+    if scales := booster.pop("weight_drop", None) or model.pop("weight_drop", None):
+        for tree, scale in zip(model["trees"], scales, strict=True):
+            # A leaf keeps its value in the place of a threshold.
+            is_leaf = np.array(tree["left_children"]) < 0
+            values = np.where(is_leaf, scale, 1.0) * tree["split_conditions"]
+            tree["split_conditions"] = values.tolist()
+    return plain
 
 
 def best_rounds(booster: xgboost.Booster) -> xgboost.Booster:
@@ -122,21 +148,20 @@ def _base_margins(learner: dict[str, Any]) -> Floats:
 
 
 def _ensemble(learner: dict[str, Any], classes: int) -> dict[str, Any]:
-    booster = learner["gradient_booster"]
-    model = booster.get("gbtree", booster)["model"]
+    booster = _plain_booster(learner["gradient_booster"])
+    model = booster["model"]
     if not model.get("trees"):
         raise UsageError(f"the XGBoost model ({booster['name']}) has no trees")
-    scales = booster.get("weight_drop") or [1.0] * len(model["trees"])
     # A binary model's one margin is that of class 1 against class 0.
     first_class = 1 if learner["objective"]["name"] == "binary:logistic" else 0
     lists: dict[str, list[Any]] = defaultdict(list)
-    for tree, group, scale in zip(model["trees"], model["tree_info"], scales, strict=True):
+    for tree, group in zip(model["trees"], model["tree_info"], strict=True):
         if any(tree["split_type"]) or int(tree["tree_param"]["size_leaf_vector"]) > 1:
             raise UsageError(
                 "the XGBoost model has categorical splits or vector leaves; train it on numeric "
                 "features with multi_strategy='one_output_per_tree'"
             )
-        _append_tree(lists, tree, first_class + group, scale)
+        _append_tree(lists, tree, first_class + group)
     tensors: Arrays = {
         "nodes_splits": np.array(lists["nodes_splits"], np.float32),
         "leaf_weights": np.array(lists["leaf_weights"], np.float32),
@@ -147,9 +172,7 @@ def _ensemble(learner: dict[str, Any], classes: int) -> dict[str, Any]:
     )
 
 
-def _append_tree(
-    lists: dict[str, list[Any]], tree: dict[str, Any], target: int, scale: float
-) -> None:
+def _append_tree(lists: dict[str, list[Any]], tree: dict[str, Any], target: int) -> None:
     """Add the nodes that can be reached from the root: pruning leaves others behind."""
     root = len(lists["nodes_splits"])
     lists["tree_roots"].append(root)
@@ -166,7 +189,7 @@ def _append_tree(
             lists[f"nodes_{side}leafs"].append(int(is_leaf))
             if is_leaf:
                 lists[f"nodes_{side}nodeids"].append(len(lists["leaf_weights"]))
-                lists["leaf_weights"].append(scale * tree["split_conditions"][child])
+                lists["leaf_weights"].append(tree["split_conditions"][child])
                 lists["leaf_targetids"].append(target)
             else:
                 lists[f"nodes_{side}nodeids"].append(root + len(splits))
