@@ -84,6 +84,6 @@ def fake_server(tmp_path_factory):
     models = tmp_path_factory.mktemp("fakes")
     for name in ("fake", "other"):
         fake_model.write_fake(models, name)
-    options = ("--models", models, "--threads", 1, "--queue-mib", 4)
+    options = ("--models", models, "--threads", 1)
     with ServerProcess(*options, environment=fake_model.ENVIRONMENT) as process:
         yield process

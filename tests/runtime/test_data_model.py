@@ -12,7 +12,6 @@ from ringserve.batch import InvalidArgumentError, Status, concatenate
 from ringserve.bench.workload import requests_of, simulated
 from ringserve.runtime import load
 from ringserve.runtime.registry import pipeline_class
-from ringserve.server.settings import Settings
 
 RICH1 = ["rich1", "rich1_likelihood", "rich1_yolo"]
 PFRICH = ["pfrich", "pfrich_likelihood"]
@@ -159,11 +158,7 @@ def test_no_finite_value_takes_a_kernel_out_of_bounds(client, model, data):
         free = rows[:, 1:] if (model, name) == ("meg2", "hits") else rows
         wild = data.draw(arrays(bool, free.shape))
         free[wild] = data.draw(arrays(np.float32, free.shape, elements=FINITE))[wild]
+    if model == "meg2":
+        for rows in request.values():
+            rows[:, -1] = rows[:, -1].clip(-1e6, 1e6)  # Later times are refused in float32.
     assert_sound(model, client.run(model, **request), request)
-
-
-@pytest.mark.parametrize("model", MODELS)
-def test_the_default_queue_holds_1000_usual_events(model):
-    request, settings = first(model).values(), Settings()
-    assert 1000 * sum(map(len, request)) < settings.queue_rows
-    assert 1000 * (sum(rows.nbytes for rows in request) + (8 << 10)) < settings.queue_mib << 20

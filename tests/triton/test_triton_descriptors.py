@@ -72,6 +72,7 @@ def test_the_description_of_rich1(triton):
     assert listed(metadata.outputs) == [
         ("probabilities", "FP32", [-1, 5]),
         ("status", "INT64", [-1]),
+        ("status_fp32", "FP32", [-1]),
     ]
     config = triton.get_model_config("rich1").config
     assert [tensor.optional for tensor in config.input] == [False, False, True, True]

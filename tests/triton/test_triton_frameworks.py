@@ -23,6 +23,12 @@ def every_input(metadata, arrays):
     return filled
 
 
+def every_output(outputs):
+    """With the FP32 copy of each integer output, as the metadata lists them."""
+    whole = {name: rows for name, rows in outputs.items() if rows.dtype.kind == "i"}
+    return outputs | {f"{name}_fp32": rows.astype("f") for name, rows in whole.items()}
+
+
 def statistics(stub, model):
     return stub.ModelStatistics(pb.ModelStatisticsRequest(name=model.name)).model_stats[0]
 
@@ -55,7 +61,7 @@ def test_cmssw(stub, triton, client, tensors, model):
     assert after.inference_count - before.inference_count == len(burst)
     assert 1 <= after.execution_count - before.execution_count <= len(burst)
     for response, arrays in zip(responses, burst, strict=True):
-        tensors.assert_same(response, client.run(model.name, **arrays), ROUNDING)
+        tensors.assert_same(response, every_output(client.run(model.name, **arrays)), ROUNDING)
 
 
 @pytest.mark.parametrize("hits", [None, 0])
@@ -84,7 +90,7 @@ def test_larsoft(stub, triton, client, tensors, model):
     assert 0 < spent < after.success.ns - before.success.ns
     for output in metadata.outputs:
         assert result.as_numpy(output.name).shape[1:] == tuple(output.shape[1:])
-    tensors.assert_same(result, client.run(model.name, **arrays))
+    tensors.assert_same(result, every_output(client.run(model.name, **arrays)))
 
 
 def test_coffea(triton, client, tensors, model):
@@ -101,7 +107,7 @@ def test_coffea(triton, client, tensors, model):
         assert triton_to_np_dtype(tensor["datatype"]) == given.dtype
     outputs = [InferRequestedOutput(tensor["name"]) for tensor in metadata["outputs"]]
     result = triton.infer(model.name, tensors.inputs(arrays), "1", outputs)
-    tensors.assert_same(result, client.run(model.name, **arrays))
+    tensors.assert_same(result, every_output(client.run(model.name, **arrays)))
 
 
 @pytest.mark.parametrize("rows", [1, 10])
@@ -128,3 +134,12 @@ def test_perf_analyzer(stub, triton, tensors, model):
     assert [reply.infer_response.id for reply in replies] == [request.id for request in sent]
     assert not any(reply.error_message for reply in replies)
     assert queued() - before == len(sent)
+
+
+def test_larsoft_gets_the_flags_in_the_only_type_that_it_reads(triton, client, tensors, model):
+    listed = triton.get_model_metadata(model.name).outputs
+    outputs = [InferRequestedOutput(out.name) for out in listed if out.datatype == "FP32"]
+    result = triton.infer(model.name, tensors.inputs(model.batch()), outputs=outputs)
+    flag = "mask" if model.name == "meg2" else "status"
+    expected = client.run(model.name, **model.batch())[flag].astype("f")
+    np.testing.assert_array_equal(result.as_numpy(f"{flag}_fp32"), expected, strict=True)

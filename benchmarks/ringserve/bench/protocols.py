@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from ringserve.batch import Arrays
-from ringserve.client.methods import method_for
+from ringserve.client.methods import RUN
 from ringserve.triton import inference_pb2 as triton
 from ringserve.triton.config import DATATYPES
 from ringserve.triton.config import SERVICE as TRITON_SERVICE
@@ -36,7 +36,7 @@ class Wire(Protocol):
 
 class NativeWire:
     def __init__(self, example: Arrays) -> None:
-        self._method = method_for(example)
+        self._method = RUN
         self.unary = f"/{SERVICE}/{self._method.name}"
         self.stream = f"/{SERVICE}/{self._method.stream_name}"
         self._request = getattr(v1, f"{self._method.name}Request")

@@ -10,10 +10,18 @@ from ringserve.batch import (
     Status,
     UnauthenticatedError,
     UnavailableError,
+    UnimplementedError,
 )
 from ringserve.client.aio import AsyncClient
 from ringserve.client.blocking import Client
-from ringserve.client.replies import FilterReply, IdentifyReply, ModelInfo, Provenance, Timing
+from ringserve.client.replies import (
+    FilterReply,
+    IdentifyReply,
+    ModelInfo,
+    Provenance,
+    RunReply,
+    Timing,
+)
 from ringserve.client.security import Tls
 
 __all__ = [
@@ -29,9 +37,11 @@ __all__ = [
     "Provenance",
     "ResourceExhaustedError",
     "RingserveError",
+    "RunReply",
     "Status",
     "Timing",
     "Tls",
     "UnauthenticatedError",
     "UnavailableError",
+    "UnimplementedError",
 ]

@@ -1,34 +1,36 @@
 """The asyncio client."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import grpc
 from numpy.typing import ArrayLike
 
 from ringserve.batch import Arrays, RingserveError
-from ringserve.batch.convert import as_rows
-from ringserve.client.merging import SMALL_BYTES, Merger
-from ringserve.client.methods import FILTER_HITS, IDENTIFY, Method, R, method_for
+from ringserve.client.merging import Merger, Route, small_event
+from ringserve.client.methods import FILTER_HITS, IDENTIFY, RUN, Method, R, Request
 from ringserve.client.pool import (
     DEFAULT_ADDRESS,
     DEFAULT_RETRIES,
     Headers,
     Pool,
+    Retries,
     deadline_in,
     time_left,
 )
-from ringserve.client.replies import FilterReply, IdentifyReply, ModelInfo, listed_models
+from ringserve.client.replies import FilterReply, IdentifyReply, ModelInfo, RunReply, listed_models
 from ringserve.client.security import Tls
 from ringserve.client.streaming import Outbox
 
 Requests = Iterable[Mapping[str, Any]] | AsyncIterable[Mapping[str, Any]]
 
+T = TypeVar("T")
+
 
 class AsyncClient:
-    """`Client` for asyncio, with the same parameters and methods. Use it from one event loop.
+    """`Client` for asyncio, with the same parameters and methods.
 
     Concurrent `identify` calls of one small event each share a message, unless ``merge`` is false.
     Leave a call's arrays unchanged until it returns.
@@ -45,6 +47,8 @@ class AsyncClient:
         merge: bool = True,
     ) -> None:
         self._pool = Pool(grpc.aio, address, tls, token, connections, retries)
+        options: dict[str, Any] = {"tls": tls, "token": token, "connections": connections}
+        self._again = partial(type(self), address, retries=retries, **options, merge=merge)
         self._merger = Merger(partial(self._infer, IDENTIFY)) if merge else None
 
     async def identify(
@@ -55,17 +59,23 @@ class AsyncClient:
         tracks: ArrayLike,
         hit_counts: ArrayLike | None = None,
         track_counts: ArrayLike | None = None,
+        conditions: Mapping[str, float] | None = None,
+        details: bool = False,
         version: int | None = None,
+        checksum: str | None = None,
         timeout: float | None = None,
+        priority: int | None = None,
     ) -> IdentifyReply:
         """See `Client.identify`."""
         deadline = deadline_in(timeout)
-        if self._merger and hit_counts is None and track_counts is None:
-            hits, tracks = as_rows("hits", hits), as_rows("tracks", tracks)
-            if hits.ndim == tracks.ndim == 2 and hits.nbytes + tracks.nbytes <= SMALL_BYTES:
-                return await self._merger.add(model, version, hits, tracks, deadline)
-        given = IDENTIFY.named(hits, tracks, hit_counts, track_counts)
-        return await self._infer(IDENTIFY, model, version, given, deadline)
+        alone = hit_counts is None and track_counts is None and not conditions
+        if self._merger and alone and (event := small_event(hits, tracks)):
+            route = Route(model, version, checksum, details, priority)
+            return await self._merger.add(route, *event, deadline)
+        given = IDENTIFY.named(
+            hits, tracks, hit_counts, track_counts, conditions, details, priority
+        )
+        return await self._infer(IDENTIFY, model, version, checksum, given, deadline)
 
     async def filter_hits(
         self,
@@ -77,20 +87,39 @@ class AsyncClient:
         cluster_counts: ArrayLike | None = None,
         efficiency: float | None = None,
         share_hits: bool = False,
+        conditions: Mapping[str, float] | None = None,
+        details: bool = False,
         version: int | None = None,
+        checksum: str | None = None,
         timeout: float | None = None,
+        priority: int | None = None,
     ) -> FilterReply:
         """See `Client.filter_hits`."""
-        given = FILTER_HITS.named(hits, cluster, hit_counts, cluster_counts, efficiency, share_hits)
-        return await self._infer(FILTER_HITS, model, version, given, deadline_in(timeout))
+        given = FILTER_HITS.named(
+            hits,
+            cluster,
+            hit_counts,
+            cluster_counts,
+            efficiency,
+            share_hits,
+            conditions,
+            details,
+            priority,
+        )
+        return await self._infer(FILTER_HITS, model, version, checksum, given, deadline_in(timeout))
 
     async def run(
-        self, model: str, *, version: int | None = None, timeout: float | None = None, **arrays: Any
+        self,
+        model: str,
+        *,
+        version: int | None = None,
+        checksum: str | None = None,
+        timeout: float | None = None,
+        **arrays: Any,
     ) -> Arrays:
         """See `Client.run`."""
-        reply = await self._infer(method_for(arrays), model, version, arrays, deadline_in(timeout))
-        outputs: Arrays = reply.arrays
-        return outputs
+        reply = await self._infer(RUN, model, version, checksum, arrays, deadline_in(timeout))
+        return reply.arrays
 
     def identify_stream(
         self,
@@ -98,10 +127,12 @@ class AsyncClient:
         requests: Requests,
         *,
         version: int | None = None,
+        checksum: str | None = None,
         timeout: float | None = None,
+        priority: int | None = None,
     ) -> AsyncIterator[IdentifyReply | RingserveError]:
         """See `Client.identify_stream`. ``requests`` may be asynchronous."""
-        return self._stream(Outbox(IDENTIFY, model, version, timeout), requests)
+        return self._stream(Outbox(IDENTIFY, model, version, checksum, timeout, priority), requests)
 
     def filter_hits_stream(
         self,
@@ -109,20 +140,40 @@ class AsyncClient:
         requests: Requests,
         *,
         version: int | None = None,
+        checksum: str | None = None,
         timeout: float | None = None,
+        priority: int | None = None,
     ) -> AsyncIterator[FilterReply | RingserveError]:
         """See `Client.filter_hits_stream`. ``requests`` may be asynchronous."""
-        return self._stream(Outbox(FILTER_HITS, model, version, timeout), requests)
+        return self._stream(
+            Outbox(FILTER_HITS, model, version, checksum, timeout, priority), requests
+        )
+
+    def run_stream(
+        self,
+        model: str,
+        requests: Requests,
+        *,
+        version: int | None = None,
+        checksum: str | None = None,
+        timeout: float | None = None,
+        priority: int | None = None,
+    ) -> AsyncIterator[RunReply | RingserveError]:
+        """See `Client.run_stream`. ``requests`` may be asynchronous."""
+        return self._stream(Outbox(RUN, model, version, checksum, timeout, priority), requests)
 
     async def models(self, timeout: float | None = None) -> list[ModelInfo]:
         """See `Client.models`."""
-        return listed_models(
-            await self._call("ListModels", b"", self._pool.headers(), deadline_in(timeout))
-        )
+        deadline = deadline_in(timeout)
+        return await self._call("ListModels", b"", listed_models, self._pool.headers(), deadline)
 
     async def close(self) -> None:
-        for connection in self._pool.connections:
+        for connection in self._pool.release():
             await connection.channel.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has the same settings, and opens connections of its own."""
+        return self._again, ()
 
     async def __aenter__(self) -> Self:
         return self
@@ -135,28 +186,37 @@ class AsyncClient:
         method: Method[R],
         model: str,
         version: int | None,
+        checksum: str | None,
         given: Mapping[str, Any],
         deadline: float | None,
     ) -> R:
-        request = method.encode(model, version, given)
+        request = Request(method, model, version, given, None, checksum)
         headers = self._pool.headers(model, version, deadline)
-        return method.decode(await self._call(method.name, request, headers, deadline))
+        return await self._call(
+            method.name, request.data, request.decode, headers, deadline, request.pinned
+        )
 
     async def _call(
-        self, name: str, request: bytes, headers: Headers | None, deadline: float | None
-    ) -> bytes:
-        pool, attempt = self._pool, 0
+        self,
+        name: str,
+        data: bytes,
+        decode: Callable[[bytes], T],
+        headers: Headers | None,
+        deadline: float | None,
+        pinned: bool = False,
+    ) -> T:
+        connection, retries = self._pool.pick(), None
         while True:
-            connection = pool.pick()
             try:
-                reply: bytes = await connection.methods[name](
-                    request, timeout=time_left(deadline), metadata=headers
-                )
+                call = connection.methods[name]
+                reply = decode(await call(data, timeout=time_left(deadline), metadata=headers))
+                connection.server.misses = 0
                 return reply
-            except grpc.RpcError as failure:
-                pause = pool.pause_after(connection, failure, attempt, deadline)
+            except (grpc.RpcError, RingserveError) as failure:
+                retries = retries or Retries(self._pool, deadline, pinned)
+                pause = retries.pause_after(connection, failure)
             await asyncio.sleep(pause)
-            attempt += 1
+            connection = retries.pick()
 
     async def _stream(
         self, outbox: Outbox[R], requests: Requests
@@ -176,7 +236,7 @@ class AsyncClient:
         )
         try:
             async for reply in call:
-                yield outbox.decode(reply)
+                yield outbox.decode(connection, reply)
         except grpc.RpcError as failure:
             raise connection.error(failure) from None
         finally:

@@ -14,15 +14,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ringserve.batch import DeadlineExceededError, Floats, InternalError, InvalidArgumentError
+from ringserve.batch.convert import as_rows
+from ringserve.batch.jagged import flattened
 from ringserve.client.replies import IdentifyReply
 
-SMALL_BYTES = 48 << 10
+_SMALL_BYTES = 48 << 10
 # Beyond these a message gains little, and the server would idle while it is put together.
 _MAX_CALLS = 50
 _MAX_BYTES = 256 << 10
 
-Send = Callable[[str, int | None, Mapping[str, Any], float | None], Awaitable[IdentifyReply]]
-_Key = tuple[str, int | None, int, int]
+Send = Callable[
+    [str, int | None, str | None, Mapping[str, Any], float | None], Awaitable[IdentifyReply]
+]
+
+
+class Route(NamedTuple):
+    """What the calls in one message must have in common."""
+
+    model: str
+    version: int | None
+    checksum: str | None
+    details: bool
+    priority: int | None
+
+
+_Key = tuple[Route, int, int]
 
 
 class _Call(NamedTuple):
@@ -32,28 +48,39 @@ class _Call(NamedTuple):
     reply: asyncio.Future[IdentifyReply]
 
 
+def small_event(hits: Any, tracks: Any) -> tuple[Floats, Floats] | None:
+    """The rows, if they are one event that is worth merging."""
+    if type(hits) is not np.ndarray or type(tracks) is not np.ndarray:
+        given = {"hits": hits, "tracks": tracks}
+        if flattened(given) is not given:
+            return None
+    hits, tracks = as_rows("hits", hits), as_rows("tracks", tracks)
+    small = hits.ndim == tracks.ndim == 2 and hits.nbytes + tracks.nbytes <= _SMALL_BYTES
+    return (hits, tracks) if small else None
+
+
 class Merger:
-    """Collects single events for `identify`. Use it from one event loop."""
+    """Collects single events for `identify`."""
 
     def __init__(self, send: Send) -> None:
         self._send = send
-        self._waiting: dict[_Key, list[_Call]] = {}
+        self._waiting: dict[asyncio.AbstractEventLoop, dict[_Key, list[_Call]]] = {}
         self._in_flight: set[asyncio.Task[None]] = set()
 
     def add(
-        self, model: str, version: int | None, hits: Floats, tracks: Floats, deadline: float | None
+        self, route: Route, hits: Floats, tracks: Floats, deadline: float | None
     ) -> asyncio.Future[IdentifyReply]:
         loop = asyncio.get_running_loop()
-        if not self._waiting:
-            loop.call_soon(self._flush)
+        if (waiting := self._waiting.get(loop)) is None:
+            waiting = self._waiting[loop] = {}
+            loop.call_soon(self._flush, loop)
         reply = loop.create_future()
-        key = model, version, hits.shape[1], tracks.shape[1]
-        self._waiting.setdefault(key, []).append(_Call(hits, tracks, deadline, reply))
+        key = route, hits.shape[1], tracks.shape[1]
+        waiting.setdefault(key, []).append(_Call(hits, tracks, deadline, reply))
         return reply
 
-    def _flush(self) -> None:
-        waiting, self._waiting = self._waiting, {}
-        for key, calls in waiting.items():
+    def _flush(self, loop: asyncio.AbstractEventLoop) -> None:
+        for key, calls in self._waiting.pop(loop).items():
             first = nbytes = 0
             for last, call in enumerate(calls, 1):
                 nbytes += call.hits.nbytes + call.tracks.nbytes
@@ -73,8 +100,10 @@ class Merger:
         deadlines = [call.deadline for call in calls if call.deadline is not None]
         latest = max(deadlines) if len(deadlines) == len(calls) else None
         timers = _own_timers(calls, latest)
+        route = key[0]
         try:
-            merged = await self._send(key[0], key[1], _joined(calls), latest)
+            given = _joined(calls) | {"details": route.details, "priority": route.priority}
+            merged = await self._send(route.model, route.version, route.checksum, given, latest)
         except asyncio.CancelledError:
             for call in calls:
                 call.reply.cancel()

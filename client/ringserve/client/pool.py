@@ -4,10 +4,12 @@ gRPC's round robin spreads calls over the addresses behind one name. Its retry p
 call to another name and stops at five attempts, so that part is here.
 """
 
-import ipaddress
+import asyncio
 import itertools
+import os
 import random
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from time import monotonic
 from types import ModuleType
@@ -16,75 +18,30 @@ from urllib.parse import quote
 
 import grpc
 
-from ringserve.batch import DeadlineExceededError, RingserveError, UnavailableError, UsageError
-from ringserve.batch.errors import error_for
+from ringserve.batch import (
+    DeadlineExceededError,
+    NotFoundError,
+    ResourceExhaustedError,
+    UnavailableError,
+    UsageError,
+)
+from ringserve.client.connection import Connection, Server, has_trailer, is_local, is_one_host
 from ringserve.client.security import Tls, checked_token
-from ringserve.v1.raw import MODEL_HEADER, RETRY_TRAILER, SERVICE, TOO_LARGE_TRAILER
+from ringserve.v1.raw import MODEL_HEADER, RETRY_TRAILER
 
 Headers = tuple[tuple[str, str], ...]
 
 DEFAULT_ADDRESS = "localhost:8001"
 DEFAULT_RETRIES = 8
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 1.0
-_SHUNNED_S = 1.0
-# A server that is shutting down cancels the calls that it had not yet accepted.
-_UNREACHABLE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
-_OPTIONS = (
-    ("grpc.lb_policy_name", "round_robin"),
-    ("grpc.max_receive_message_length", -1),
-    # Without this, channels to one address share a connection, and so one worker.
-    ("grpc.use_local_subchannel_pool", 1),
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    ("grpc.dns_min_time_between_resolutions_ms", 1000),
-    # A server that vanishes with no word would hold a call without a timeout for ever.
-    ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 10_000),
-    ("grpc.http2.ping_timeout_ms", 10_000),
-    ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.enable_retries", 0),
-    ("grpc.enable_channelz", 0),
-)
-
-
-class Connection:
-    """One channel, with a callable for each method."""
-
-    def __init__(self, library: ModuleType, address: str, tls: Tls | None) -> None:
-        options: list[tuple[str, int | str]] = list(_OPTIONS)
-        if _is_local(address):
-            options.append(("grpc.enable_http_proxy", 0))
-        if tls and tls.server_name:
-            options.append(("grpc.ssl_target_name_override", tls.server_name))
-        self.address = address
-        self.shunned_until = 0.0
-        self.channel = (
-            library.secure_channel(address, tls.credentials(), options)
-            if tls
-            else library.insecure_channel(address, options)
-        )
-        self.methods: dict[str, Any] = {}
-        for name in ("Identify", "FilterHits", "ListModels"):
-            self.methods[name] = self.channel.unary_unary(
-                f"/{SERVICE}/{name}", _registered_method=True
-            )
-        for name in ("IdentifyStream", "FilterHitsStream"):
-            self.methods[name] = self.channel.stream_stream(f"/{SERVICE}/{name}")
-
-    def error(self, failure: Any) -> RingserveError:
-        """A failed call as one of our errors."""
-        code, details = failure.code(), failure.details()
-        if code is grpc.StatusCode.DEADLINE_EXCEEDED:
-            trailers = dict(failure.trailing_metadata() or ())
-            return DeadlineExceededError(details, TOO_LARGE_TRAILER in trailers)
-        if code not in _UNREACHABLE:
-            return error_for(code.name, details)
-        self.shunned_until = monotonic() + _SHUNNED_S
-        return UnavailableError(f"no answer from a server at {self.address}: {details}")
 
 
 class Pool:
-    """Thread-safe. ``library`` is ``grpc`` or ``grpc.aio``."""
+    """Thread-safe. ``library`` is ``grpc`` or ``grpc.aio``.
+
+    A channel belongs to the process and the event loop that opened it. So none is opened before
+    the first call, and a call from another process or loop opens its own.
+    """
 
     def __init__(
         self,
@@ -101,15 +58,41 @@ class Pool:
             raise UsageError("a client needs at least one address and one connection")
         if url := next((n for n in names if n.startswith(("http://", "https://"))), None):
             raise UsageError(f"{url} is a URL; give the gRPC port as HOST:PORT")
-        if token is not None and not tls and not all(map(_is_local, names)):
+        if token is not None and not tls and not all(map(is_local, names)):
             raise UsageError("without TLS the token would cross the network in the clear; pass tls")
         self._token: Headers = (
             () if token is None else (("authorization", f"Bearer {checked_token(token)}"),)
         )
-        self.connections = [Connection(library, n, tls) for _ in range(connections) for n in names]
-        self._retries = retries
+        if tls:
+            tls.credentials()  # A wrong file is an error now, and not at the first call.
+        self.servers = [Server(name) for name in names]
+        self.retries = retries
+        self._library, self._tls, self._each = library, tls, connections
+        self._owner: Callable[[], object] = (
+            asyncio.get_running_loop if library is grpc.aio else os.getpid
+        )
+        self._open: dict[object, list[Connection]] = {}
+        self._opening = threading.Lock()
         # A random start, or a farm of short jobs would all pick the first server.
-        self._turns = itertools.count(random.randrange(len(self.connections)))
+        self._turns = itertools.count(random.randrange(len(names) * connections))
+
+    @property
+    def connections(self) -> list[Connection]:
+        if found := self._open.get(owner := self._owner()):
+            return found
+        with self._opening:
+            for gone in [key for key in self._open if _is_closed_loop(key)]:
+                del self._open[gone]
+            if owner not in self._open:
+                self._open[owner] = [
+                    Connection(self._library, server, self._tls)
+                    for server in self.servers * self._each
+                ]
+            return self._open[owner]
+
+    def release(self) -> list[Connection]:
+        """The connections that this process or loop opened, for it to close."""
+        return self._open.pop(self._owner(), [])
 
     def headers(
         self, model: str = "", version: int | None = None, deadline: float | None = None
@@ -119,30 +102,64 @@ class Pool:
             return self._token or None
         return (*self._token, _model_header(model, version))
 
-    def pick(self) -> Connection:
-        """The next in turn, passing over those that have just failed."""
+    def pick(self, without: Collection[Server] = ()) -> Connection:
+        """The next in turn, passing over servers that are resting."""
         connections = self.connections
         if len(connections) == 1:
             return connections[0]
         now = monotonic()
-        healthy = [each for each in connections if each.shunned_until <= now] or connections
+        left = [each for each in connections if each.server not in without] or connections
+        healthy = [each for each in left if each.server.resting_until <= now] or left
         return healthy[next(self._turns) % len(healthy)]
 
-    def pause_after(
-        self, connection: Connection, failure: Any, attempt: int, deadline: float | None
-    ) -> float:
-        """Seconds until the next attempt. Raises the call's error if there is to be none."""
-        error = connection.error(failure)
-        if attempt < self._retries and _may_pass(failure):
-            if failure.code() in _UNREACHABLE and self._any_healthy():
-                return 0.0
-            pause = min(_FIRST_PAUSE_S * 2.0**attempt, _LONGEST_PAUSE_S) * random.uniform(0.7, 1.3)
-            if deadline is None or monotonic() + pause < deadline:
-                return pause
-        raise error from None
 
-    def _any_healthy(self) -> bool:
-        return any(each.shunned_until <= monotonic() for each in self.connections)
+class Retries:
+    """The further attempts of one call. Inference has no side effects, so each is safe."""
+
+    def __init__(self, pool: Pool, deadline: float | None, pinned: bool) -> None:
+        self._pool, self._deadline, self._pinned = pool, deadline, pinned
+        self._attempts = 0
+        self._declined: set[Server] = set()
+        """Servers that lack the model, or that have no time for this call."""
+
+    def pause_after(self, connection: Connection, failure: Any) -> float:
+        """Seconds until the next attempt. Raises the call's error if there is to be none."""
+        error, now = connection.error(failure), monotonic()
+        pause = self._pause(connection.server, error, failure, now) if self._pool.retries else None
+        if pause is None or (self._deadline is not None and now + pause >= self._deadline):
+            raise error from None
+        return pause
+
+    def pick(self) -> Connection:
+        return self._pool.pick(self._declined)
+
+    def _pause(self, server: Server, error: Exception, failure: Any, now: float) -> float | None:
+        if isinstance(error, NotFoundError | DeadlineExceededError):
+            self._declined.add(server)
+        others = [each for each in self._pool.servers if each not in self._declined]
+        any_healthy = any(each.resting_until <= now for each in others)
+        if isinstance(error, NotFoundError) and others:
+            return 0.0
+        full = isinstance(error, ResourceExhaustedError) and has_trailer(failure, RETRY_TRAILER)
+        # A caller with no deadline would rather wait for room than fail.
+        patient = full and self._deadline is None
+        if (attempt := self._attempts) >= self._pool.retries and not patient:
+            return None
+        self._attempts += 1
+        if isinstance(error, NotFoundError):
+            return 0.0 if self._pinned and not is_one_host(server.address) else None
+        if isinstance(error, DeadlineExceededError):
+            return 0.0 if any_healthy and not error.too_large else None
+        if isinstance(error, UnavailableError) and any_healthy:
+            return 0.0
+        if full or isinstance(error, UnavailableError):
+            pause = min(_FIRST_PAUSE_S * 2.0 ** min(attempt, 16), _LONGEST_PAUSE_S)
+            return pause * random.uniform(0.7, 1.3)
+        return None
+
+
+def _is_closed_loop(owner: object) -> bool:
+    return isinstance(owner, asyncio.AbstractEventLoop) and owner.is_closed()
 
 
 def deadline_in(timeout: float | None) -> float | None:
@@ -157,18 +174,3 @@ def time_left(deadline: float | None) -> float | None:
 def _model_header(model: str, version: int | None) -> tuple[str, str]:
     """A name that a header cannot carry matches no model, and the request's own then counts."""
     return MODEL_HEADER, quote(model[:256], safe="") + (f"/{int(version)}" if version else "")
-
-
-def _may_pass(failure: Any) -> bool:
-    """Whether another attempt could succeed. Inference has no side effects, so one is safe."""
-    if failure.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
-        return any(key == RETRY_TRAILER for key, _ in failure.trailing_metadata() or ())
-    return failure.code() in _UNREACHABLE
-
-
-def _is_local(address: str) -> bool:
-    host = address.rpartition(":")[0].strip("[]")
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

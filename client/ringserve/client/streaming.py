@@ -6,30 +6,48 @@ from contextlib import contextmanager
 from typing import Any, Generic
 
 from ringserve.batch import InvalidArgumentError, RingserveError
-from ringserve.client.methods import Method, R
+from ringserve.client.connection import Connection
+from ringserve.client.methods import Method, R, Request
 
 
 class Outbox(Generic[R]):
     def __init__(
-        self, method: Method[R], model: str, version: int | None, timeout: float | None
+        self,
+        method: Method[R],
+        model: str,
+        version: int | None,
+        checksum: str | None,
+        timeout: float | None,
+        priority: int | None,
     ) -> None:
         self.method = method
-        self._model, self._version, self._timeout = model, version, timeout
-        self._unsendable: deque[InvalidArgumentError | None] = deque()
+        self._model, self._version, self._checksum = model, version, checksum
+        self._timeout, self._priority = timeout, priority
+        self._sent: deque[Request[R] | InvalidArgumentError] = deque()
         self._source_error: Exception | None = None
 
-    def encode(self, request: Mapping[str, Any]) -> bytes:
+    def encode(self, given: Mapping[str, Any]) -> bytes:
+        if self._priority is not None:
+            given = {"priority": self._priority, **given}
         try:
-            encoded = self.method.encode(self._model, self._version, request, self._timeout)
+            request = Request(
+                self.method, self._model, self._version, given, self._timeout, self._checksum
+            )
         except InvalidArgumentError as error:
             # An empty message keeps its place in line, so that its error comes out in order.
-            self._unsendable.append(error)
+            self._sent.append(error)
             return b""
-        self._unsendable.append(None)
-        return encoded
+        data, request.data = request.data, b""
+        self._sent.append(request)
+        return data
 
-    def decode(self, reply: bytes) -> R | RingserveError:
-        return self._unsendable.popleft() or self.method.decode_streamed(reply)
+    def decode(self, connection: Connection, reply: bytes) -> R | RingserveError:
+        if isinstance(request := self._sent.popleft(), InvalidArgumentError):
+            return request
+        try:
+            return request.decode(reply)
+        except RingserveError as error:
+            return connection.error(error)
 
     @contextmanager
     def keeping_errors(self) -> Iterator[None]:

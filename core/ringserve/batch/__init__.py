@@ -15,6 +15,7 @@ from ringserve.batch.errors import (
     quoted,
 )
 from ringserve.batch.likelihoods import dll
+from ringserve.batch.limits import UNLIMITED, Limits
 from ringserve.batch.ragged import (
     Arrays,
     Batch,
@@ -29,7 +30,7 @@ from ringserve.batch.ragged import (
 )
 from ringserve.batch.settings import required, section, setting
 from ringserve.batch.signature import Condition, Input, Option, Output, Signature, Status
-from ringserve.batch.validation import UNLIMITED, Limits, validate
+from ringserve.batch.validation import validate
 
 __all__ = [
     "UNLIMITED",

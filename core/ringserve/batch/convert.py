@@ -19,12 +19,12 @@ def as_rows(name: str, value: Any) -> Floats:
             return value
     # What float32 cannot hold becomes infinite, and is then refused or flagged as such.
     with np.errstate(over="ignore"):
-        return np.array(_numbers(name, value), _FLOAT32, order="C")
+        return np.array(as_numbers(name, value), _FLOAT32, order="C")
 
 
 def as_counts(name: str, value: Any) -> Ints:
     """A 1-D int64 array. Floats are taken if they are whole."""
-    given = _numbers(name, value)
+    given = as_numbers(name, value)
     if given.ndim != 1:
         raise InvalidArgumentError(
             f"{name} has shape {list(given.shape)}; send a flat list with one count an event"
@@ -38,8 +38,9 @@ def as_counts(name: str, value: Any) -> Ints:
     return counts
 
 
-def _numbers(name: str, value: Any) -> NDArray[Any]:
-    if np.ma.is_masked(value):
+def as_numbers(name: str, value: Any, kinds: str = "fiu") -> NDArray[Any]:
+    """An array in the caller's own type, which must be of one of NumPy's ``kinds``."""
+    if type(value) is not np.ndarray and np.ma.is_masked(value):
         raise InvalidArgumentError(f"{name} has masked values; drop or fill those rows")
     try:
         array = np.asarray(value)
@@ -47,6 +48,6 @@ def _numbers(name: str, value: Any) -> NDArray[Any]:
         raise InvalidArgumentError(
             f"{name} has rows of unequal length; send one flat array, and counts for the events"
         ) from error
-    if array.dtype.kind not in "fiu":
+    if array.dtype.kind not in kinds:
         raise InvalidArgumentError(f"{name} holds {array.dtype}; send real numbers")
     return array

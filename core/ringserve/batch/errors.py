@@ -7,6 +7,8 @@ class RingserveError(Exception):
     """Base class. ``code`` names the gRPC status that carries the error over the wire."""
 
     code: ClassVar[str] = "UNKNOWN"
+    server: str | None = None
+    """In a client, the address of the server that it came from."""
 
 
 class InvalidArgumentError(RingserveError, ValueError):

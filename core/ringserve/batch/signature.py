@@ -71,13 +71,38 @@ class Condition:
 
 
 @dataclass(frozen=True)
+class Tensor:
+    """An array of a plain ONNX model: NumPy's name for its type, and -1 for an axis of any size."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Tensors:
+    """The arrays of a plain ONNX model, which knows nothing of events."""
+
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    max_batch_size: int = 0
+    """As in Triton: above 0, the first axis of every array counts the rows of a batch."""
+    independent_rows: bool = False
+    """Whether the rows of several requests may share a batch."""
+
+    def signature(self) -> "Signature":
+        outputs = tuple(Output(tensor.name, self.inputs[0].name) for tensor in self.outputs)
+        return Signature((), outputs, tensors=self)
+
+
+@dataclass(frozen=True)
 class Signature:
     """The arrays of one model."""
 
     inputs: tuple[Input, ...]
     outputs: tuple[Output, ...]
-    truth: Output
-    """The label that files carry beside the inputs."""
+    truth: Output = Output("", "")
+    """The label that files carry beside the inputs. It has no name if there is none."""
     options: tuple[Option, ...] = ()
     conditions: tuple[Condition, ...] = ()
     """In the order of the columns of `Batch.conditions`."""
@@ -85,10 +110,14 @@ class Signature:
     """Further outputs, which only a request with ``details=True`` gets."""
     time_origin: str | None = None
     """The input whose first row starts each event's clock, if only differences of times matter."""
+    tensors: Tensors | None = None
+    """What a plain ONNX model has in place of ``inputs``."""
 
     @cached_property
     def arrays(self) -> tuple[str, ...]:
         """The names of the inputs and of their counts."""
+        if self.tensors:
+            return tuple(tensor.name for tensor in self.tensors.inputs)
         return (*(spec.name for spec in self.inputs), *(spec.counts for spec in self.inputs))
 
     @cached_property

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -12,21 +11,12 @@ from numpy.typing import NDArray
 
 from ringserve.batch.convert import as_counts, as_rows
 from ringserve.batch.errors import InvalidArgumentError, quoted
+from ringserve.batch.jagged import Ragged
+from ringserve.batch.limits import DEFAULT_LIMITS, Limits
 from ringserve.batch.ragged import Batch, Floats, Ints, read_only
 from ringserve.batch.signature import Input, Option, Signature
+from ringserve.batch.tensors import tensor_batch
 from ringserve.batch.times import rebased
-
-
-@dataclass(frozen=True)
-class Limits:
-    """The most that one request may hold."""
-
-    events: int = 10_000
-    nbytes: int = 64 << 20
-
-
-DEFAULT_LIMITS = Limits()
-UNLIMITED = Limits(events=1 << 62, nbytes=1 << 62)
 
 
 def validate(
@@ -45,11 +35,16 @@ def validate(
             f"this model takes no {quoted(unknown)}; it takes "
             + ", ".join(sorted(signature.arguments))
         )
+    if signature.tensors:
+        return tensor_batch(signature.tensors, given, limits)
     arrays: dict[str, Floats] = {}
     counts: dict[str, Ints] = {}
     shared = []
     for spec in signature.inputs:
-        rows = arrays[spec.name] = _rows(spec, given.get(spec.name))
+        if type(value := given.get(spec.name)) is Ragged:
+            given = _with_rows_and_counts(given, spec, value)
+            value = given[spec.name]
+        rows = arrays[spec.name] = _rows(spec, value)
         counts[spec.name] = _counts(spec, given.get(spec.counts), len(rows), limits)
         if spec.shareable and _flag(spec.share_flag, given.get(spec.share_flag)):
             shared.append(spec)
@@ -58,11 +53,7 @@ def validate(
     nbytes = sum([rows.nbytes for rows in arrays.values()])
     for spec in shared:
         nbytes += arrays[spec.name].nbytes * (events - 1)
-    if nbytes > limits.nbytes:
-        raise InvalidArgumentError(
-            f"the request holds {nbytes:,} bytes of rows and the limit is {limits.nbytes:,}; "
-            "send fewer events at a time"
-        )
+    limits.check_bytes(nbytes)
     for spec in shared:
         arrays[spec.name] = read_only(np.tile(arrays[spec.name], (events, 1)))
         counts[spec.name] = read_only(np.repeat(counts[spec.name], events))
@@ -75,6 +66,15 @@ def validate(
     return Batch(
         events, arrays, counts, options, conditions, _flag("details", given.get("details"))
     )
+
+
+def _with_rows_and_counts(given: Mapping[str, Any], spec: Input, ragged: Ragged) -> dict[str, Any]:
+    flat = {**given, spec.name: ragged.table(spec)}
+    if ragged.counts is not None:
+        if given.get(spec.counts) is not None:
+            raise InvalidArgumentError(f"{spec.name} is split into events; leave {spec.counts} out")
+        flat[spec.counts] = ragged.counts
+    return flat
 
 
 def _rows(spec: Input, value: Any) -> Floats:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from ringserve.batch import BundleError, quoted
+from ringserve.triton.repository import CONFIG, parse_config
 
 T = TypeVar("T")
 
@@ -57,11 +58,15 @@ class Bundle:
     version: int
     manifest: Manifest
     checksum: str
+    plain: bool = False
+    """Whether it is a version in a Triton repository, whose manifest was made up on opening."""
 
     @classmethod
     def open(cls, path: Path) -> "Bundle":
         """Read the manifest in ``path`` and verify every file that it lists."""
         path = path.absolute()
+        if is_plain(path):
+            return cls._open_plain(path)
         try:
             text = (path / MANIFEST).read_bytes()
             if not 1 <= (found := msgspec.json.decode(text, type=_Header).format) <= FORMAT:
@@ -75,10 +80,29 @@ class Bundle:
         # A bundle that was copied out of its models folder goes by its own folder's name.
         numbered = _VERSION.fullmatch(path.name)
         name, version = (path.parent.name, int(path.name)) if numbered else (path.name, 1)
-        bundle = cls(path, name, version, manifest, hashlib.sha256(text).hexdigest())
+        bundle = cls(path, name, version, manifest, _sha256(text))
         for file in manifest.files:
             bundle.read(file)
         return bundle
+
+    @classmethod
+    def _open_plain(cls, path: Path) -> "Bundle":
+        try:
+            text = _config_text(path.parent)
+            (config := parse_config(text)).check()
+            # A large model may be a folder that holds its graph and its weights.
+            graph, folder = Path(config.model_file), Path()
+            if (path / graph).is_dir():
+                graph, folder = graph / "model.onnx", graph
+            beside = (file for file in sorted((path / folder).iterdir()) if file.is_file())
+            files = {str(file.relative_to(path)): _sha256(file.read_bytes()) for file in beside}
+            if str(graph) not in files or ".." in graph.parts:
+                raise BundleError(f"it has no {quoted(str(graph))}")
+        except (BundleError, OSError, ValueError) as error:
+            raise BundleError(f"{path} is refused: {error}") from error
+        manifest = Manifest("onnx", {}, {"config": text, "graph": str(graph)}, files=files)
+        checksum = _sha256(msgspec.json.encode(manifest))
+        return cls(path, path.parent.name, int(path.name), manifest, checksum, plain=True)
 
     def read(self, file: str) -> bytes:
         """The contents of ``file``, verified, so that what was checked is what gets used."""
@@ -86,7 +110,8 @@ class Bundle:
             raise BundleError(f"the manifest of {self.path} does not list {quoted(file)}")
         try:
             location = (self.path / file).resolve()
-            if not location.is_relative_to(self.path.resolve()):
+            # Sites link a repository's files from elsewhere, and no manifest chose those names.
+            if not self.plain and not location.is_relative_to(self.path.resolve()):
                 raise BundleError(
                     f"the manifest of {self.path} points outside its folder, at {quoted(file)}"
                 )
@@ -95,7 +120,7 @@ class Bundle:
             contents = location.read_bytes()
         except (OSError, ValueError) as error:
             raise BundleError(f"{quoted(file)} in {self.path} cannot be read: {error}") from error
-        if hashlib.sha256(contents).hexdigest() != self.manifest.files[file]:
+        if _sha256(contents) != self.manifest.files[file]:
             raise BundleError(
                 f"{quoted(file)} in {self.path} does not match its checksum; copy the bundle again"
             )
@@ -116,10 +141,30 @@ class Bundle:
             raise BundleError(f"{section} in {self.path / MANIFEST}: {error}") from error
 
 
+def _sha256(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()
+
+
+def is_plain(path: Path) -> bool:
+    """Whether ``MODELS/NAME/VERSION`` is in a Triton repository, and is no half-copied bundle."""
+    if not _VERSION.fullmatch(path.name) or any(path.parent.glob(f"*/{MANIFEST}")):
+        return False
+    return (path.parent / CONFIG).exists() or any(path.glob("model.*"))
+
+
+def _config_text(model_folder: Path) -> str:
+    file = model_folder / CONFIG
+    return file.read_text("utf-8-sig", "replace") if file.exists() else ""
+
+
 def versions(model_folder: Path) -> list[int]:
-    """The versions in ``MODELS/NAME``, oldest first."""
+    """The versions in ``MODELS/NAME``, oldest first, that a Triton ``version_policy`` allows."""
     folders = model_folder.iterdir() if model_folder.is_dir() else ()
-    return sorted(int(f.name) for f in folders if _VERSION.fullmatch(f.name) and f.is_dir())
+    found = sorted(int(f.name) for f in folders if _VERSION.fullmatch(f.name) and f.is_dir())
+    # Opening a version reports a configuration that cannot be read.
+    with suppress(BundleError, OSError):
+        return parse_config(_config_text(model_folder)).served(found)
+    return found
 
 
 def next_version(model_folder: Path) -> int:

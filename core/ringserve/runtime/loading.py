@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ringserve.batch import Arrays, BundleError, NotFoundError, RingserveError, UsageError
-from ringserve.runtime.bundle import MANIFEST, REFERENCE, Bundle, catalogue, versions
+from ringserve.runtime.bundle import MANIFEST, REFERENCE, Bundle, catalogue, is_plain, versions
 from ringserve.runtime.engines import Device, Library, Offload, Placement
 from ringserve.runtime.pipeline import Pipeline
 from ringserve.runtime.registry import pipeline_class, shipped_models
@@ -27,7 +27,7 @@ def load(
     ----------
     model
         A shipped model's name, or a folder: a bundle, a model's folder (its newest version), or a
-        models folder that holds one model.
+        models folder that holds one model. A Triton repository's folders work alike.
     device
         ``"cpu"`` or ``"cuda"``.
     threads
@@ -61,7 +61,7 @@ def locate(model: str | os.PathLike[str]) -> Path:
                 f"or {shipped[model]} for the shipped one"
             )
         path = shipped[model]
-    if (path / MANIFEST).exists():
+    if (path / MANIFEST).exists() or is_plain(path.absolute()):
         return path
     if found := versions(path):
         return path / str(found[-1])
@@ -81,6 +81,8 @@ def open_pipeline(bundle: Bundle, placement: Placement) -> Pipeline:
     """Build the bundle's pipeline and replay its reference events, which also warms it up."""
     try:
         pipeline = pipeline_class(bundle.manifest.pipeline)(bundle, placement)
+        if bundle.plain:
+            return pipeline
         inputs, expected = reference(pipeline)
         found = pipeline.run(**inputs)
         fault = disagreement(found, expected, bundle.manifest.tolerance, pipeline.may_differ)
@@ -98,8 +100,10 @@ def open_pipeline(bundle: Bundle, placement: Placement) -> Pipeline:
 
 def reference(pipeline: Pipeline) -> tuple[Arrays, Arrays]:
     """The inputs stored in the pipeline's bundle, and the outputs that export got for them."""
+    inputs = pipeline.sample() or {}
+    if pipeline.bundle.plain:
+        return inputs, {}
     with np.load(io.BytesIO(pipeline.bundle.read(REFERENCE))) as stored:
-        inputs = {name: stored[name] for name in pipeline.signature.arguments if name in stored}
         return inputs, {out.name: stored[out.name] for out in pipeline.signature.outputs}
 
 

@@ -1,5 +1,6 @@
 """What every model family is to the rest of ringserve: events in, rows of answers out."""
 
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from time import perf_counter
@@ -19,7 +20,8 @@ from ringserve.batch import (
     edges_within,
     validate,
 )
-from ringserve.runtime.bundle import Bundle
+from ringserve.batch.jagged import flattened, nested
+from ringserve.runtime.bundle import REFERENCE, Bundle
 from ringserve.runtime.engines import (
     Engine,
     Placement,
@@ -125,6 +127,11 @@ class Pipeline(ABC):
     def compute(self, batch: Batch, trace: Trace) -> Arrays:
         """Each of ``signature.answers(batch.details)``, in fresh arrays, for one event or more."""
 
+    def sample(self) -> Arrays | None:
+        """A request that is known to run, by which a server first judges the model's speed."""
+        with np.load(io.BytesIO(self.bundle.read(REFERENCE))) as stored:
+            return {name: stored[name] for name in self.signature.arguments if name in stored}
+
     def check(self, batch: Batch) -> None:  # noqa: B027
         """Raise InvalidArgumentError for what is malformed beyond shapes and finiteness."""
 
@@ -153,6 +160,7 @@ class Pipeline(ABC):
         **arrays
             The model's inputs, such as ``hits`` and ``tracks``, in any numeric type. With
             ``hit_counts`` and its like they are several events; without, one.
+            Awkward arrays, or lists of one array an event, need no counts and are answered in kind.
             ``conditions`` states facts about the detector, and ``details=True`` adds outputs.
 
         Returns
@@ -165,7 +173,13 @@ class Pipeline(ABC):
         InvalidArgumentError
             If the input is malformed.
         """
-        return self.run_batch(self.admit(arrays, UNLIMITED))
+        given = arrays if self.signature.tensors else flattened(arrays)
+        outputs = self.run_batch(self.admit(given, UNLIMITED))
+        if given is arrays:
+            return outputs
+        return nested(
+            given, outputs, {n: out.per for n, out in self.signature.every_output.items()}
+        )
 
     def run_batch(self, batch: Batch, traces: list[Trace] | None = None) -> Arrays:
         """`answer`, in parts that stay in the processor's cache. Their traces join ``traces``."""

@@ -1,5 +1,6 @@
 """ONNX Runtime on the CPU. Take ``ort`` from here, where its installation is checked."""
 
+from collections.abc import Mapping
 from importlib.metadata import distributions
 from typing import Any
 
@@ -22,8 +23,11 @@ ort.set_default_logger_severity(_ERRORS_ONLY)
 __all__ = ["CpuEngine", "ort", "session_options"]
 
 
-def session_options(threads: int) -> Any:
-    """Options with explicit thread counts, since the defaults are sized for the whole host."""
+def session_options(threads: int, beside: Mapping[str, bytes] | None = None) -> Any:
+    """Options with explicit thread counts, since the defaults are sized for the whole host.
+
+    ``beside`` has the files in which a graph may keep its weights.
+    """
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
@@ -33,18 +37,28 @@ def session_options(threads: int) -> Any:
     # An arena never shrinks, and each of a model's dozens of sessions would grow its own.
     options.enable_cpu_mem_arena = False
     options.log_severity_level = _ERRORS_ONLY
+    if beside:
+        contents = list(beside.values())
+        options.add_external_initializers_from_files_in_memory(
+            list(beside), contents, list(map(len, contents))
+        )
     return options
 
 
 class CpuEngine:
     """An ONNX graph, at whatever shapes it is given."""
 
-    def __init__(self, graph: bytes, threads: int = 1) -> None:
+    def __init__(
+        self, graph: bytes, threads: int = 1, beside: Mapping[str, bytes] | None = None
+    ) -> None:
         self.session = ort.InferenceSession(
-            graph, session_options(threads), providers=["CPUExecutionProvider"], enable_fallback=0
+            graph,
+            session_options(threads, beside),
+            providers=["CPUExecutionProvider"],
+            enable_fallback=0,
         )
-        self._outputs = [output.name for output in self.session.get_outputs()]
+        self.outputs = [output.name for output in self.session.get_outputs()]
 
     def run(self, feeds: Arrays) -> list[NDArray[Any]]:
-        outputs: list[NDArray[Any]] = self.session.run(self._outputs, feeds)
+        outputs: list[NDArray[Any]] = self.session.run(self.outputs, feeds)
         return outputs

@@ -2,13 +2,16 @@
 
 import ctypes
 import io
+from collections.abc import Mapping
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ringserve.batch import Arrays
+from ringserve.runtime.engines.device_thread import free_with, on_device
 from ringserve.runtime.engines.interface import Outputs, Replay, no_gpu
 from ringserve.runtime.engines.ort import ort, session_options
 
@@ -29,12 +32,21 @@ def _cuda_options(index: str, precision: str) -> dict[str, str]:
     }
 
 
-def _open_session(graph: bytes, device: str, threads: int, precision: str) -> Any:
+def _open_session(
+    graph: bytes,
+    device: str,
+    threads: int,
+    precision: str,
+    beside: Mapping[str, bytes] | None = None,
+    captured: bool = True,
+) -> Any:
     """A session on ``device``, which is ``cpu`` or ``cuda:N``, and nowhere else."""
     kind, _, index = device.partition(":")
     provider, options = (CUDA, _cuda_options(index, precision)) if kind == "cuda" else (CPU, {})
+    if not captured:
+        options.pop("enable_cuda_graph", None)
     session = ort.InferenceSession(
-        graph, session_options(threads), providers=[(provider, options)], enable_fallback=0
+        graph, session_options(threads, beside), providers=[(provider, options)], enable_fallback=0
     )
     # Even with no fallback, a library that does not load only gets a line in the log.
     if provider not in session.get_providers():
@@ -78,6 +90,31 @@ class OrtBackend:
 
     def _buffer(self, like: Any) -> Any:
         return ort.OrtValue.ortvalue_from_shape_and_type(like.shape, like.dtype, *self._memory)
+
+
+class FreeShapeEngine:
+    """Somebody's own graph on ``device``, launched kernel by kernel.
+
+    It may have any shapes, control flow and nodes that stay on the CPU, which a CUDA graph cannot.
+    """
+
+    def __init__(
+        self,
+        graph: bytes,
+        beside: Mapping[str, bytes],
+        outputs: list[str],
+        device: str,
+        threads: int,
+    ) -> None:
+        self._outputs = outputs
+        self._session: list[Any] = []
+        free_with(self, self._session.clear)
+        opener = partial(_open_session, graph, device, threads, "float32", beside, captured=False)
+        on_device(lambda: self._session.append(opener()))
+
+    def run(self, feeds: Arrays) -> Outputs:
+        outputs: Outputs = on_device(lambda: self._session[0].run(self._outputs, feeds))
+        return outputs
 
 
 def _as_graph(number: int) -> Any:

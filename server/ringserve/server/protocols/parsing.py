@@ -4,8 +4,11 @@ from typing import TypeVar
 
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, Message
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from ringserve.batch import InvalidArgumentError, NotFoundError, quoted
+from ringserve.v1 import service_pb2
+from ringserve.v1.raw import chunked_message
 
 M = TypeVar("M", bound=Message)
 
@@ -13,6 +16,10 @@ LARGE_BYTES = 1 << 20
 _MAX_FIELDS = 2000
 _FIXED_WIDTHS = {1: 8, 5: 4}
 _VARINT, _DELIMITED = 0, 2
+_PACKING = {
+    chunked_message(name): getattr(service_pb2, name)
+    for name in ("IdentifyRequest", "FilterHitsRequest")
+}
 
 
 def parse(kind: type[M], data: bytes) -> M:
@@ -21,7 +28,11 @@ def parse(kind: type[M], data: bytes) -> M:
         # Two bytes on the wire can be a hundred in memory, so count a large message's fields first.
         if len(data) > LARGE_BYTES:
             _count_fields(memoryview(data), kind.DESCRIPTOR, _MAX_FIELDS)  # type: ignore[arg-type]
-        return kind.FromString(data)
+        message = kind.FromString(data)
+        # An array that was written a number at a time does not fit a field of bytes.
+        if (real := _PACKING.get(kind)) and len(UnknownFieldSet(message)):
+            return kind.FromString(real.FromString(data).SerializeToString())
+        return message
     except (DecodeError, IndexError):
         raise InvalidArgumentError(
             f"the message is not a valid {kind.DESCRIPTOR.name}; check the client's stubs"

@@ -13,11 +13,12 @@ from ringserve.batch import InvalidArgumentError, RingserveError, Signature, quo
 from ringserve.server.answer import Answer
 from ringserve.server.model import Model
 from ringserve.server.protocols.parsing import version_number
-from ringserve.server.protocols.triton_tensors import check_outputs, read_inputs, value_of
+from ringserve.server.protocols.triton_tensors import read_inputs, read_outputs, value_of
 from ringserve.triton import inference_pb2 as pb
-from ringserve.triton.config import DATATYPES
+from ringserve.triton.config import DATATYPES, float_copies
 
 _LONGEST_ID = 8192
+_CONDITION = "conditions."
 _Reply = pb.ModelInferResponse
 _FINAL = _Reply(
     parameters={"triton_final_response": pb.InferParameter(bool_param=True)}
@@ -37,8 +38,8 @@ class TritonCodec:
         if len(request.id) > _LONGEST_ID:
             raise InvalidArgumentError(f"the id is too long; send at most {_LONGEST_ID} characters")
         given: dict[str, Any] = read_inputs(request, signature)
-        if outputs := request.outputs:
-            check_outputs(outputs, signature)
+        if (outputs := request.outputs) and read_outputs(outputs, signature):
+            given["details"] = True
         if parameters := request.parameters:
             for spec in signature.inputs:
                 if spec.shareable and spec.share_flag in parameters:
@@ -46,6 +47,12 @@ class TritonCodec:
             for option in signature.options:
                 if option.name in parameters:
                     given[option.name] = _number(value_of(parameters[option.name]))
+            if not signature.tensors:
+                given["conditions"] = {
+                    name.removeprefix(_CONDITION): _number(value_of(parameters[name]))
+                    for name in parameters
+                    if name.startswith(_CONDITION)
+                }
         return given
 
     def without_rows(self, request: pb.ModelInferRequest) -> pb.ModelInferRequest:
@@ -55,8 +62,11 @@ class TritonCodec:
         return kept
 
     def reply(self, request: pb.ModelInferRequest, model: Model, answer: Answer) -> bytes:
-        if (head := model.reply_heads.get(self)) is None:
-            head = model.reply_heads[self] = _head(model)
+        if (fixed := model.reply_heads.get(self)) is None:
+            signature = model.pipeline.signature
+            usual = [out.name for out in signature.outputs]
+            fixed = model.reply_heads[self] = _head(model), usual, float_copies(signature)
+        head, names, copies = fixed
         # Whole microseconds, since clients older than `double_param` would see nothing.
         pieces = [
             head,
@@ -67,9 +77,11 @@ class TritonCodec:
         ]
         if request_id := request.id.encode():
             pieces += _opening(_Reply.ID_FIELD_NUMBER, len(request_id)), request_id
-        wanted = request.outputs or model.pipeline.signature.outputs
-        for index in range(len(wanted)):
-            values = answer.outputs[name := wanted[index].name]
+        if wanted := request.outputs:
+            names = [wanted[index].name for index in range(len(wanted))]
+        outputs = answer.outputs
+        for name in names:
+            values = outputs[name] if name in outputs else outputs[copies[name]].astype("f")
             pieces += _output(name, values.dtype, values.shape, values.nbytes), values.tobytes()
         return b"".join(pieces)
 
