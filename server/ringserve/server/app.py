@@ -1,32 +1,60 @@
 """Put a server together: claim its ports, then run one worker or supervise several."""
 
+import resource
 import signal
 import socket
 import sys
 from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ringserve.batch import UsageError
 from ringserve.server import logs
-from ringserve.server.monitor import health_routes, metrics_routes, serve_http
+from ringserve.server.monitor import health_route, metrics_route, serve_http
+from ringserve.server.respawn import call_in_place
 from ringserve.server.settings import Settings, host_and_port
+from ringserve.server.snapshot import Series, Snapshot
 from ringserve.server.supervisor import Supervisor
-from ringserve.server.worker import Worker
+
+if TYPE_CHECKING:
+    from ringserve.server.worker import Worker
+
+_WANTED_FILES = 65_536
 
 
-def serve(settings: Settings) -> None:
-    """Serve until SIGTERM or SIGINT."""
-    logs.configure_logs(settings.log_format)
+@dataclass
+class _Past:
+    """What a lone worker hands on to the one that replaces it."""
+
+    restarts: int = 0
+    first_served: dict[tuple[str, int], str] = field(default_factory=dict)
+
+
+def serve(settings: Settings, past: _Past | None = None) -> None:
+    """Serve until SIGTERM or SIGINT. This takes over the process."""
+    past = past or _Past()
+    logs.configure_logs(settings.log_format, settings.log_level)
     # Until the models are loaded there is nothing to drain.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    _allow_many_connections()
     with ExitStack() as stack:
         claimed = {
             option: stack.enter_context(_claim(settings.host, getattr(settings, option), option))
             for option in ("port", "http_port", "metrics_port")
         }
-        ports = {option: bound.getsockname()[1] for option, bound in claimed.items()}
-        server = Worker(settings) if settings.workers == 1 else Supervisor(settings)
-        serve_http(claimed["http_port"].dup(), health_routes(lambda: server.ready))
-        serve_http(claimed["metrics_port"].dup(), metrics_routes(server.snapshot))
+        ports: dict[str, Any] = {option: s.getsockname()[1] for option, s in claimed.items()}
+        logs.info("starting", version=version("ringserve"), workers=settings.workers, **ports)
+        settings = replace(settings, **ports)
+        server = _lone_worker(settings, past) if settings.workers == 1 else Supervisor(settings)
+
+        def snapshot() -> Snapshot:
+            state = server.snapshot()
+            state.counters[Series("restarts")] += past.restarts
+            return state
+
+        serve_http(claimed["http_port"].dup(), health_route(server.health))
+        serve_http(claimed["metrics_port"].dup(), metrics_route(snapshot))
 
         def take_port() -> int:
             if settings.workers == 1:
@@ -34,9 +62,29 @@ def serve(settings: Settings) -> None:
             else:
                 # Still held, so that the port stays ours while every worker is down.
                 claimed["port"].setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-            return int(ports["port"])
+            return settings.port
 
         server.run(take_port, lambda: logs.info("ready", host=settings.host, **ports))
+
+
+def _lone_worker(settings: Settings, past: _Past) -> "Worker":
+    # A supervisor has no need of numba and ONNX Runtime.
+    from ringserve.runtime.precompile import stop_compiling
+    from ringserve.server.worker import Worker
+
+    def start_again() -> NoReturn:
+        stop_compiling()
+        call_in_place(serve, settings, _Past(past.restarts + 1, past.first_served.copy()))
+
+    return Worker(settings, 0, past.first_served.setdefault, start_again)
+
+
+def _allow_many_connections() -> None:
+    """The usual limit of 1,024 open files is less than a farm's jobs, and the probes share it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _WANTED_FILES if hard == resource.RLIM_INFINITY else min(hard, _WANTED_FILES)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _claim(host: str, port: int, option: str) -> socket.socket:

@@ -30,17 +30,26 @@ class _Formatter(logging.Formatter):
         return " ".join([time, level, event, *pairs])
 
 
-def configure_logs(form: str | None) -> None:
+def configure_logs(form: str | None, level: str = "info") -> None:
     """Send our logs, and the warnings of libraries, to standard error."""
+    least = logging.getLevelNamesMapping()[level.upper()]
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(form == "json" if form else not sys.stderr.isatty()))
-    logging.basicConfig(handlers=[handler], force=True)
+    logging.basicConfig(handlers=[handler], level=max(logging.WARNING, least), force=True)
     logging.captureWarnings(True)
-    _LOGGER.setLevel(logging.INFO)
+    _LOGGER.setLevel(least)
+
+
+def debug(event: str, **fields: Any) -> None:
+    _LOGGER.debug(event, extra={"fields": fields})
 
 
 def info(event: str, **fields: Any) -> None:
     _LOGGER.info(event, extra={"fields": fields})
+
+
+def warning(event: str, **fields: Any) -> None:
+    _LOGGER.warning(event, extra={"fields": fields})
 
 
 def error(event: str, cause: BaseException | None = None, **fields: Any) -> None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
     HistogramMetricFamily,
     Metric,
+    SummaryMetricFamily,
     UnknownMetricFamily,
 )
 from prometheus_client.registry import Collector
@@ -15,22 +17,47 @@ from prometheus_client.registry import Collector
 from ringserve.server.snapshot import Series, Snapshot, Totals
 from ringserve.server.stats import SECONDS, SIZES, STAGES
 
+
+class _Meaning(NamedTuple):
+    """How one counted thing is shown."""
+
+    name: str
+    help: str
+    label: str = ""
+
+
 _MODEL = ["model", "version"]
-# What is counted: the metric's name, its help, and its third label.
 _COUNTERS = {
-    "requests": ("requests", "Requests answered.", None),
-    "events": ("events", "Events answered.", None),
-    "rows": ("rows", "Input rows answered.", "array"),
-    "errors": ("errors", "Requests that failed or were refused.", "code"),
-    "dropped": ("dropped", "Calls that the server or their caller gave up.", "cause"),
-    "bins": ("bin_rings", "Rings sent to each momentum bin's network.", "bin"),
-    "busy_s": ("busy_seconds", "Time spent running batches, over all threads.", None),
+    "requests": _Meaning("requests", "Requests answered."),
+    "events": _Meaning("events", "Events answered."),
+    "rows": _Meaning("rows", "Input rows answered.", "array"),
+    "errors": _Meaning("errors", "Requests that failed or were refused.", "code"),
+    "dropped": _Meaning("dropped", "Calls that the server or their caller gave up.", "cause"),
+    "bins": _Meaning("bin_rings", "Rings sent to each momentum bin's network.", "bin"),
+    "busy_s": _Meaning("busy_seconds", "Time spent running batches, over all threads."),
+    "tracks": _Meaning("tracks", "Tracks answered.", "status"),
+    "species": _Meaning("species_tracks", "Probability summed over the good tracks.", "species"),
+    "ignored_hits": _Meaning("ignored_hits", "Hits that missed the sensors or the time gate."),
+    "masked_hits": _Meaning("mask_hits", "Hits that a filter judged."),
+    "kept_hits": _Meaning("mask_kept_hits", "Hits that a filter kept."),
 }
 _GAUGES = {
-    "depth": ("queue_depth", "Requests waiting; a large one counts once a part.", None),
-    "rows": ("queue_rows", "Input rows waiting.", None),
-    "nbytes": ("queue_bytes", "Bytes waiting.", None),
-    "refused": ("bundle_refused", "Above 0 while a bundle in the folder cannot be served.", None),
+    "depth": _Meaning("queue_depth", "Requests waiting; a large one counts once a part."),
+    "rows": _Meaning("queue_rows", "Input rows waiting."),
+    "nbytes": _Meaning("queue_bytes", "Bytes waiting."),
+    "refused": _Meaning("bundle_refused", "Above 0 while a bundle in the folder cannot be served."),
+    "missing": _Meaning("bundle_missing", "Above 0 while a model is served from memory alone."),
+}
+_SERVER_COUNTERS = {
+    "restarts": _Meaning("worker_restarts", "Dead or frozen workers replaced."),
+    "connections_dropped": _Meaning("connections_dropped", "Connections cut off.", "cause"),
+}
+_SERVER_GAUGES = {
+    "workers": _Meaning("workers", "Worker processes that are ready."),
+    "connections": _Meaning("connections", "Open gRPC connections."),
+    "memory_bytes": _Meaning("memory_bytes", "Bytes of requests and replies that are held."),
+    "memory_limit_bytes": _Meaning("memory_limit_bytes", "The budget for those bytes."),
+    "memory_waiting": _Meaning("memory_waiting", "Messages that wait for room in that budget."),
 }
 # Triton's name: what is counted, its label, and a scale.
 _TRITON = {
@@ -61,18 +88,19 @@ class Metrics(Collector):
         for model in state.models:
             for code in (code for codes in _TRITON_REASONS.values() for code in codes):
                 state.counters[Series("errors", *model, code)] += 0
+        state.counters[Series("restarts")] += 0
         yield from _server(state)
-        yield from _plain(CounterMetricFamily, _COUNTERS, state.counters)
-        yield from _plain(GaugeMetricFamily, _GAUGES, state.gauges)
+        yield from _plain(CounterMetricFamily, _SERVER_COUNTERS, state.counters, [])
+        yield from _plain(GaugeMetricFamily, _SERVER_GAUGES, state.gauges, [])
+        yield from _plain(CounterMetricFamily, _COUNTERS, state.counters, _MODEL)
+        yield from _plain(GaugeMetricFamily, _GAUGES, state.gauges, _MODEL)
+        yield _fitted(state.counters)
         yield from _histograms(state)
         yield from _triton(state)
 
 
 def _server(state: Snapshot) -> Iterator[Metric]:
-    workers, restarts = state.gauges[Series("workers")], state.counters[Series("restarts")]
     yield GaugeMetricFamily("ringserve_ready", "1 while the server takes requests.", state.ready)
-    yield GaugeMetricFamily("ringserve_workers", "Worker processes that are ready.", workers)
-    yield CounterMetricFamily("ringserve_worker_restarts", "Dead workers replaced.", restarts)
     info = GaugeMetricFamily("ringserve_model_info", "Each model version being served.")
     for (model, version), provenance in state.models.items():
         info.add_sample(info.name, {"model": model, "version": version, **provenance}, 1)
@@ -81,15 +109,29 @@ def _server(state: Snapshot) -> Iterator[Metric]:
 
 def _plain(
     kind: type[CounterMetricFamily] | type[GaugeMetricFamily],
-    table: dict[str, tuple[str, str, str | None]] | dict[str, tuple[str, str, None]],
+    table: dict[str, _Meaning],
     values: Totals,
+    about: list[str],
 ) -> Iterator[Metric]:
     for counted, (name, text, label) in table.items():
-        family = kind(f"ringserve_{name}", text, labels=[*_MODEL, label] if label else _MODEL)
+        labels = [*about, label] if label else about
+        family = kind(f"ringserve_{name}", text, labels=labels)
         for series, value in values.items():
             if series.counted == counted:
-                family.add_metric((series.model, series.version, series.label), value)
+                model = (series.model, series.version) if about else ()
+                family.add_metric((*model, series.label), value)
         yield family
+
+
+def _fitted(counters: Totals) -> Metric:
+    """A shift may be negative, so take the sum's change with delta() and not with rate()."""
+    text = "The constants that events fitted for themselves."
+    family = SummaryMetricFamily("ringserve_fitted", text, labels=[*_MODEL, "constant"])
+    for series, events in counters.items():
+        if series.counted == "fitted_events":
+            total = counters[series._replace(counted="fitted_sum")]
+            family.add_metric((series.model, series.version, series.label), int(events), total)
+    return family
 
 
 def _histograms(state: Snapshot) -> Iterator[Metric]:

@@ -1,35 +1,49 @@
 """The models being served, kept in step with the models folder."""
 
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ringserve.batch import NotFoundError, RingserveError, UsageError, quoted
-from ringserve.runtime import Bundle, Placement
-from ringserve.runtime.bundle import catalogue, versions
-from ringserve.runtime.loading import open_pipeline
-from ringserve.runtime.registry import shipped_models
+from ringserve.runtime import Placement
+from ringserve.runtime.precompile import compiling_elsewhere
 from ringserve.server import logs
 from ringserve.server.model import Model
-from ringserve.server.settings import Settings
+from ringserve.server.models_folder import ModelsFolder
+from ringserve.server.patience import Patience, StillRunningError
+from ringserve.server.settings import Settings, usable_cores
+from ringserve.server.version_loader import Claim, VersionLoader
 
-_Stamp = frozenset[tuple[str, int, int, int]]
+# A slower read is picked up at a later look, so that it delays no other model.
+_RELOAD_WAIT_S = 1.0
 
 
 class Repository:
     """Any thread may look models up while one other calls `refresh`.
 
     A version appears only once it is verified and warm, by the swap of one dictionary. Requests
-    already in a lane keep their model alive until they are answered.
+    already queued keep their model alive until they are answered.
     """
 
-    def __init__(self, settings: Settings, placement: Placement) -> None:
-        self._placement = placement
-        self._settings = settings
-        self._folder = settings.models
+    def __init__(
+        self, settings: Settings, placement: Placement, claim: Claim | None = None
+    ) -> None:
+        self._settings, self._worker = settings, placement.worker
+        self._patience = Patience()
+        self._folder = ModelsFolder(settings, self._patience)
+        first_served: dict[tuple[str, int], str] = {}
+        claim = claim or first_served.setdefault
+        self._loader = VersionLoader(settings, placement, claim, self._folder, self._patience)
         self._served: dict[str, dict[int, Model]] = {}
-        self._tried: dict[Path, _Stamp] = {}
-        self.failures: dict[Path, str] = {}
+        self._listed: dict[str, list[Path]] = {}
+        self.missing: dict[str, str] = {}
+        """The models that are served from memory alone, and what became of their files."""
+
+    @property
+    def failures(self) -> dict[Path, str]:
         """Why each bundle that is in the folder cannot be served."""
+        return self._loader.failures.copy()
 
     def __iter__(self) -> Iterator[Model]:
         return (model for served in self._served.values() for model in served.values())
@@ -37,7 +51,7 @@ class Repository:
     def find(self, name: str, version: int = 0) -> Model:
         """That version of the model, or the newest for version 0."""
         if not (served := self._served.get(name)):
-            broken = any(path.parent.name == name for path in self.failures.copy())
+            broken = any(path.parent.name == name for path in self.failures)
             why = "failed to load, as the server's log explains" if broken else "is not served"
             raise NotFoundError(f"model {quoted(name)} {why}; there are {', '.join(self._served)}")
         if model := served.get(version or max(served)):
@@ -48,87 +62,96 @@ class Repository:
 
     def load(self) -> None:
         """The first `refresh`, which fails if there is nothing to serve."""
-        if self._folder and not self._folder.is_dir():
-            raise UsageError(f"the models folder {self._folder} does not exist")
-        self.refresh(starting=True)
-        if not self._served or set(self._settings.only) - set(self._served):
-            if self.failures:
-                raise UsageError("; ".join(self.failures.values()))
-            wanted = ", ".join(sorted(set(self._settings.only) - set(self._served))) or "bundle"
-            place = self._folder or "ringserve"
-            raise UsageError(f"{place} has no {wanted}, laid out as NAME/VERSION/manifest.json")
+        if self._folder.root and not self._folder.root.is_dir():
+            raise UsageError(f"the models folder {self._folder.root} does not exist")
+        self.refresh()
+        while self._lacking() and self._patience.waiting:
+            time.sleep(_RELOAD_WAIT_S)
+            self.refresh()
+        if lacking := self._lacking():
+            reasons = [*self.failures.values(), *self.missing.values()]
+            place = self._folder.root or "ringserve"
+            absent = f"{place} has no {lacking}, laid out as NAME/VERSION/manifest.json"
+            raise UsageError("; ".join(reasons) or absent)
+        self._loader.starting = False
+        self._folder.wait_s = min(self._folder.wait_s, _RELOAD_WAIT_S)
 
-    def refresh(self, starting: bool = False) -> None:
+    def refresh(self) -> None:
         """Load what is new or changed, and retire what is gone."""
-        found = self._found()
-        for name in sorted({*found, *self._served}):
-            before = self._served.get(name, {})
-            after = self._load_versions(name, found.get(name, []), before, starting)
-            # A model outlives its last version's folder, for as long as its own folder is there.
-            if not after and self._model_folder(name).is_dir():
-                after = before
-            served = {**self._served, name: dict(sorted(after.items()))}
-            self._served = {key: versions for key, versions in served.items() if versions}
-            for version in before.keys() - after.keys():
-                self._tried.pop(self._model_folder(name) / str(version), None)
-                logs.info("model_unloaded", model=name, version=version)
-        present = {
-            self._model_folder(name) / str(v) for name, listed in found.items() for v in listed
-        }
-        self._tried = {path: stamp for path, stamp in self._tried.items() if path in present}
-        self.failures = {path: why for path, why in self.failures.items() if path in present}
+        self._patience.forget_unwanted()
+        with suppress(StillRunningError):
+            try:
+                missing = self._follow_folder()
+            except OSError as error:
+                reason = f"{self._folder.root} cannot be read: {error}"
+                missing = dict.fromkeys(self._served or [""], reason)
+            reasons = set(missing.values()) - set(self.missing.values())
+            self.missing = missing
+            for reason in reasons:
+                logs.error("reload_failed", reason=reason)
 
-    def newest_bundles(self) -> list[Path]:
-        return [self._model_folder(name) / str(found[-1]) for name, found in self._found().items()]
+    def _lacking(self) -> str:
+        absent = ", ".join(sorted(set(self._settings.only) - set(self._served)))
+        return absent or ("" if self._served else "bundle")
 
-    def _found(self) -> dict[str, list[int]]:
-        only = self._settings.only
-        if self._folder:
-            found = catalogue(self._folder)
-        else:
-            found = {name: versions(folder) for name, folder in shipped_models().items()}
-        return {name: listed for name, listed in found.items() if not only or name in only}
+    def _follow_folder(self) -> dict[str, str]:
+        names, missing = self._folder.names(), {}
+        for name in names:
+            try:
+                self._listed[name] = self._folder.versions(name)
+            except StillRunningError:
+                continue
+            except (RingserveError, OSError) as error:
+                missing[name] = f"{self._folder.path(name)} cannot be read: {error}"
+        with compiling_elsewhere(self._compile_jobs):
+            for name in sorted(self._listed.keys() & set(names) - missing.keys()):
+                with suppress(StillRunningError):
+                    if not self._follow_model(name) and name in self._served:
+                        missing[name] = f"{self._folder.path(name)} has no version to serve"
+        # If nothing else is left either, a mount was lost: nobody retires all their models.
+        others_remain = self._served.keys() & set(names) - missing.keys()
+        for name in sorted(self._listed.keys() - set(names)):
+            self._loader.forget(self._folder.path(name), but=[])
+            if others_remain or name not in self._served:
+                del self._listed[name]
+                self._serve(name, {})
+            else:
+                missing[name] = f"{self._folder.root} has no model left; serving from memory"
+        return missing
 
-    def _model_folder(self, name: str) -> Path:
-        return self._folder / name if self._folder else shipped_models()[name]
-
-    def _load_versions(
-        self, name: str, versions: list[int], before: dict[int, Model], starting: bool
-    ) -> dict[int, Model]:
-        after: dict[int, Model] = {}
-        for version in reversed(versions):
-            path = self._model_folder(name) / str(version)
-            if model := self._load_if_changed(path, starting) or before.get(version):
-                after[version] = model
-                if len(after) == self._settings.keep_versions:
-                    break
-        return after
-
-    def _load_if_changed(self, path: Path, starting: bool) -> Model | None:
+    def _follow_model(self, name: str) -> bool:
+        """Whether any version can be served. If none can, those in memory stay."""
+        before, after, wanted = self._served.get(name, {}), {}, []
         try:
-            if self._tried.get(path) == (stamp := _stamp(path)):
-                return None
-            self._tried[path] = stamp
-            model = Model(open_pipeline(Bundle.open(path), self._placement), self._settings)
-        except (RingserveError, OSError) as error:
-            # Not the bundle's fault but the installation's, such as a missing GPU.
-            if starting and isinstance(error, UsageError):
-                raise
-            if self.failures.get(path) != str(error):
-                logs.error(
-                    "model_refused",
-                    model=path.parent.name,
-                    version=int(path.name),
-                    reason=str(error),
-                )
-            self.failures[path] = str(error)
-            return None
-        self.failures.pop(path, None)
-        logs.info("model_loaded", model=model.name, version=model.version, **model.provenance)
-        return model
+            for path in self._listed[name]:
+                wanted.append(path)
+                if model := self._loader.current(path, before.get(int(path.name))):
+                    after[model.version] = model
+                    if len(after) == self._settings.keep_versions:
+                        break
+        except StillRunningError:
+            self._serve(name, before | after)
+            raise
+        self._loader.forget(self._folder.path(name), but=wanted)
+        self._serve(name, after or before)
+        return bool(after)
 
+    def _serve(self, name: str, models: dict[int, Model]) -> None:
+        retired = self._served.get(name, {}).keys() - models.keys()
+        served = {**self._served, name: dict(sorted(models.items()))}
+        self._served = {key: versions for key, versions in served.items() if versions}
+        for version in retired:
+            logs.info("model_unloaded", model=name, version=version)
 
-def _stamp(folder: Path) -> _Stamp:
-    """Changes whenever a file in ``folder`` is added, written, replaced or made readable."""
-    stats = ((file.name, file.stat()) for file in folder.iterdir())
-    return frozenset((name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats)
+    def _compile_jobs(self) -> list[list[Path]]:
+        """The newest bundles. Two children start at opposite ends, and share what they compile."""
+        bundles, folder = [], ModelsFolder(self._settings, Patience())
+        for path in [paths[0] for paths in self._listed.copy().values() if paths]:
+            # One that hangs would hang the child, and with it every load.
+            with suppress(RingserveError, OSError, StillRunningError):
+                bundles.append(folder.bundle(path, frozenset()).path)
+        orders = [bundles, bundles[::-1]]
+        is_first_start = self._settings.workers == 1 and self._loader.starting
+        if is_first_start and len(bundles) > 1 and usable_cores() > 1:
+            return orders
+        return [orders[self._worker % 2]]

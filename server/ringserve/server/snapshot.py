@@ -25,6 +25,16 @@ class Totals(dict[Series, float]):
             self[series] += value
 
 
+@dataclass(frozen=True)
+class Health:
+    """What the probes say."""
+
+    live: bool = True
+    ready: bool = False
+    models: frozenset[tuple[str, str]] = frozenset()
+    """The name and version of each that can answer now."""
+
+
 @dataclass
 class Snapshot:
     """The state of one worker, or of several added together."""

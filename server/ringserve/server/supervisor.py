@@ -1,144 +1,130 @@
 """Several worker processes behind one port: start them, add up their counts, replace the dead."""
 
-import contextlib
-import multiprocessing
-import os
 import signal
-import sys
+import subprocess
 import threading
 from collections.abc import Callable
-from multiprocessing.connection import Connection
-from time import monotonic
+from contextlib import suppress
+from time import monotonic, sleep
 
-from ringserve.batch import RingserveError, UsageError
+from ringserve.batch import UsageError
 from ringserve.server import logs
 from ringserve.server.settings import Settings
-from ringserve.server.snapshot import Series, Snapshot
+from ringserve.server.silence import step_seconds
+from ringserve.server.snapshot import Health, Series, Snapshot
+from ringserve.server.worker_process import WorkerProcess
 
-# Forking a process in which gRPC has started crashes it.
-_SPAWN = multiprocessing.get_context("spawn")
-_RESTART_PAUSE_S = 1.0
-_ANSWER_S = 0.5
-
-
-class _Child:
-    def __init__(self, settings: Settings, port: int, index: int) -> None:
-        self.pipe, theirs = _SPAWN.Pipe()
-        self.process = _SPAWN.Process(target=_work, args=(settings, port, index, theirs))
-        self.process.start()
-        theirs.close()
-        self.started = monotonic()
-        self.state = Snapshot()
-        self.problem = ""
-        self._asked = False
-
-    def update(self) -> None:
-        """Fetch its counts. One that is stalled or dead keeps its last ones."""
-        with contextlib.suppress(OSError, EOFError):
-            # A dead child's last words are read before anything is written to it.
-            if not self._asked and not self.pipe.poll():
-                self.pipe.send(None)
-                self._asked = True
-            while self.pipe.poll(_ANSWER_S if self._asked else 0):
-                if isinstance(message := self.pipe.recv(), str):
-                    self.problem = message
-                else:
-                    self.state, self._asked = message, False
+_LONGEST_RESTART_PAUSE_S = 15.0
+_SNAPSHOT_WAIT_S = 2.0
+# While it starts, a worker may rightly hold the GIL for long, as ONNX Runtime opens a large model.
+_START_SILENCE_S = 300.0
+# A worker's watchdog ends it half a second after the grace time, unless it is wholly frozen.
+_EXIT_S = 1.0
 
 
 class Supervisor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._children: list[_Child] = []
+        self._workers: dict[int, WorkerProcess] = {}
+        self._restarts_due: dict[int, float] = {}
+        self._pauses: dict[int, float] = {}
+        self._first_served: dict[tuple[str, int], str] = {}
         self._of_the_dead = Snapshot()
         self._lock = threading.Lock()
-        self._serving = False
-        self._stopping = threading.Event()
+        """Keeps a worker from being counted both as alive and as dead."""
+        self._serving = self._stopping = False
 
-    @property
-    def ready(self) -> bool:
-        alive = any(child.state.ready for child in self._children)
-        return alive and self._serving and not self._stopping.is_set()
+    def health(self) -> Health:
+        """Always live, since it replaces its workers itself."""
+        served = [worker.health.models for worker in self._workers.copy().values() if worker.ready]
+        if not served or not self._serving or self._stopping:
+            return Health()
+        # A call may land on any of them.
+        return Health(ready=True, models=frozenset.intersection(*served))
 
     def snapshot(self) -> Snapshot:
         """The counts of every worker there has been, so that no counter ever falls."""
+        asked = [w for w in self._workers.copy().values() if not w.silence.is_suspect]
+        for worker in asked:
+            worker.ask(Snapshot)
+        give_up = monotonic() + _SNAPSHOT_WAIT_S
+        for worker in asked:
+            worker.wait_for_snapshot(give_up - monotonic())
         total = Snapshot()
         with self._lock:
             total.add(self._of_the_dead)
-            for child in self._children:
-                child.update()
-                total.add(child.state)
-        total.ready = self.ready
+            for worker in self._workers.values():
+                total.add(worker.state)
+            total.gauges[Series("workers")] = sum(w.ready for w in self._workers.values())
+        total.ready = self.health().ready
         return total
 
     def run(self, take_port: Callable[[], int], on_ready: Callable[[], None]) -> None:
         """Serve until SIGTERM or SIGINT."""
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: self._stopping.set())
+            signal.signal(number, lambda *_: setattr(self, "_stopping", True))
         port = take_port()
+        self._restarts_due = dict.fromkeys(range(self._settings.workers), 0.0)
         try:
-            for index in range(self._settings.workers):
-                self._children.append(_Child(self._settings, port, index))
-            while not self._stopping.wait(0.05):
-                with self._lock:
-                    self._tend(port)
-                if not self._serving and all(child.state.ready for child in self._children):
+            while not self._stopping:
+                self._start_those_due(port)
+                for index, worker in self._workers.copy().items():
+                    self._tend(index, worker)
+                if not self._serving and all(worker.ready for worker in self._workers.values()):
                     self._serving = True
                     on_ready()
+                sleep(step_seconds(self._settings.stall_limit))
         finally:
             self._stop()
 
-    def _tend(self, port: int) -> None:
-        for index, child in enumerate(self._children):
-            alive = child.process.is_alive()
-            if not (alive and child.state.ready):
-                child.update()
-            if alive:
-                continue
-            child.state.ready = False
-            child.state.gauges.clear()
-            if not self._serving:
-                raise UsageError(child.problem or f"a worker exited with {child.process.exitcode}")
-            if monotonic() - child.started > _RESTART_PAUSE_S:
-                logs.error(
-                    "worker_died", worker=index, status=child.process.exitcode, reason=child.problem
-                )
-                self._of_the_dead.counters.add(child.state.counters)
-                self._of_the_dead.counters[Series("restarts")] += 1
-                child.pipe.close()
-                self._children[index] = _Child(self._settings, port, index)
+    def _start_those_due(self, port: int) -> None:
+        for index in [index for index, due in self._restarts_due.items() if due <= monotonic()]:
+            del self._restarts_due[index]
+            worker = WorkerProcess(self._settings, port, index, self._first_served.setdefault)
+            with self._lock:
+                self._workers[index] = worker
+
+    def _tend(self, index: int, worker: WorkerProcess) -> None:
+        if worker.has_ended():
+            if not self._stopping:
+                self._bury(index, worker)
+        elif (
+            worker.silence.is_frozen
+            if worker.has_served
+            else worker.silence.seconds > _START_SILENCE_S
+        ):
+            worker.problem = f"it was frozen for {worker.silence.seconds:.0f} s, and was killed"
+            worker.process.kill()
+            # One that hangs in the kernel cannot even die, and must not keep its place.
+            self._bury(index, worker)
+            threading.Thread(target=worker.process.wait, daemon=True).start()
+        else:
+            worker.silence.step()
+            worker.ask(Health)
+
+    def _bury(self, index: int, worker: WorkerProcess) -> None:
+        status = worker.process.returncode
+        if not self._serving:
+            raise UsageError(worker.problem or f"a worker exited with {status}")
+        with self._lock:
+            del self._workers[index]
+            self._of_the_dead.counters.add(worker.state.counters)
+            self._of_the_dead.counters[Series("restarts")] += 1
+        logs.error("worker_died", worker=index, status=status, reason=worker.problem)
+        # One that cannot start, as while the models folder is lost, is tried ever less often.
+        pause = 0.0 if worker.has_served else 2 * self._pauses.get(index, 0.0) + 1
+        self._pauses[index] = min(pause, _LONGEST_RESTART_PAUSE_S)
+        self._restarts_due[index] = monotonic() + self._pauses[index]
 
     def _stop(self) -> None:
-        self._stopping.set()
-        for child in self._children:
-            child.process.terminate()
-        give_up = monotonic() + self._settings.drain_delay + self._settings.grace + 2
-        for child in self._children:
-            child.process.join(max(0, give_up - monotonic()))
-            child.process.kill()
-
-
-def _work(settings: Settings, port: int, index: int, pipe: Connection) -> None:
-    # Until it serves, a Ctrl-C is the supervisor's to handle.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    logs.configure_logs(settings.log_format)
-    from ringserve.server.worker import Worker
-
-    worker, sending = Worker(settings, index), threading.Lock()
-
-    def answer_supervisor() -> None:
-        with contextlib.suppress(OSError, EOFError):
-            while True:
-                pipe.recv()
-                with sending:
-                    pipe.send(worker.snapshot())
-        # The supervisor is gone, and nothing else would ever stop this process.
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=answer_supervisor, daemon=True).start()
-    try:
-        worker.run(lambda: port, lambda: logs.info("worker_ready", worker=index))
-    except (RingserveError, OSError) as error:
-        with sending:
-            pipe.send(str(error))
-        sys.exit(1)
+        self._stopping = True
+        for worker in self._workers.values():
+            worker.process.terminate()
+        give_up = monotonic() + self._settings.drain_delay + self._settings.grace + _EXIT_S
+        for worker in self._workers.values():
+            with suppress(subprocess.TimeoutExpired):
+                worker.process.wait(max(0, give_up - monotonic()))
+            worker.process.kill()
+        for worker in self._workers.values():
+            with suppress(subprocess.TimeoutExpired):
+                worker.process.wait(_EXIT_S)
