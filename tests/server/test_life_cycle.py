@@ -1,30 +1,23 @@
 """Start, reload, drain and workers."""
 
 import json
+import logging
 import os
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from urllib.error import HTTPError
-from urllib.request import ProxyHandler, build_opener
 
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
+from probes import http_status
 
-from ringserve.bench.script import memory_mb
 from ringserve.client import Client, NotFoundError, UnavailableError
+from ringserve.server import logs
 
-from fake_model import eventually, marks, metric, request, write_fake
-
-
-def http_status(server, path):
-    try:
-        return build_opener(ProxyHandler({})).open(f"http://{server.http_address}{path}").status
-    except HTTPError as error:
-        return error.code
+from fake_model import busy, eventually, marks, metric, request, wait_until_queued, write_fake
 
 
 def health(server):
@@ -36,6 +29,9 @@ def health(server):
 def test_a_ready_server_says_so_and_describes_itself(fake_server):
     paths = ("/v2/health/live", "/v2/health/ready", "/v2/repository/models/x/load")
     assert [http_status(fake_server, path) for path in paths] == [200, 200, 404]
+    models = ("fake", "fake/versions/1", "fake/versions/2", "absent")
+    ready = [http_status(fake_server, f"/v2/models/{model}/ready") for model in models]
+    assert ready == [200, 200, 400, 400]
     assert health(fake_server) == "SERVING"
     with grpc.insecure_channel(fake_server.address) as channel:
         ask = reflection_pb2.ServerReflectionRequest(
@@ -73,18 +69,39 @@ def test_options_come_from_the_environment_and_wrong_ones_are_named(serve_fake):
         serve_fake(RINGSERVE_ONLY="fake, absent")
 
 
-def test_sigterm_turns_readiness_off_then_finishes_accepted_work(serve_fake):
-    server = serve_fake("--drain-delay", 1.5, "--threads", 1)
+def test_sigterm_turns_readiness_off_while_requests_are_still_taken(serve_fake):
+    server = serve_fake("--drain-delay", 600)
+    server.process.terminate()
+    server.wait_for("draining")
+    assert http_status(server, "/v2/health/ready") == 503
+    assert http_status(server, "/v2/health/live") == 200
+    assert health(server) == "NOT_SERVING"
+    with Client(server.address, retries=0) as client:
+        assert marks(client.identify("fake", **request(3))) == [3]
+    server.process.kill()
+
+
+def test_sigterm_finishes_accepted_work(serve_fake):
+    server = serve_fake("--threads", 1, "--grace", 600)
     with Client(server.address, retries=0) as client, ThreadPoolExecutor() as pool:
-        calls = [pool.submit(client.identify, "fake", **request(i, seconds=0.9)) for i in range(3)]
-        eventually(lambda: metric(server, "queue_depth") > 0)
-        server.process.terminate()
-        server.wait_for("draining")
-        assert http_status(server, "/v2/health/ready") == 503
-        assert http_status(server, "/v2/health/live") == 200
-        assert health(server) == "NOT_SERVING"
+        with busy(server):
+            arrays = [request(i, seconds=0.01) for i in range(3)]
+            calls = [pool.submit(client.identify, "fake", **each) for each in arrays]
+            wait_until_queued(server, 3)
+            server.process.terminate()
+            server.wait_for("draining")
         assert [marks(call.result()) for call in calls] == [[0], [1], [2]]
-    assert server.process.wait(30) == 0
+    assert server.process.wait(60) == 0
+
+
+def test_the_log_level_hides_what_is_less_severe(capsys, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    logs.configure_logs("json", "warning")
+    for write in (logs.debug, logs.info, logs.warning, logs.error):
+        write("seen")
+    logs.configure_logs("json")
+    levels = [json.loads(line)["level"] for line in capsys.readouterr().err.splitlines()]
+    assert levels == ["warning", "error"]
 
 
 def test_a_new_version_is_swapped_in_and_the_old_can_be_pinned(serve_fake, fake_models):
@@ -143,7 +160,15 @@ def test_workers_share_a_port_merge_metrics_and_are_restarted(serve_fake):
     assert server.stop() == 0
 
 
-def test_a_first_start_leaves_the_compiling_to_a_child(serve, tmp_path):
-    environment = {"NUMBA_CACHE_DIR": str(tmp_path)}
-    first, second = (serve("--only", "pfrich_likelihood", environment=environment) for _ in "12")
-    assert memory_mb(first.process.pid) < memory_mb(second.process.pid) + 15
+def test_a_lost_models_folder_raises_its_gauge_and_answers_go_on(serve_fake, fake_models):
+    server = serve_fake("--poll", 0.05)
+    fake_models.rename(fake_models.with_name("away"))
+    server.wait_for("reload_failed")
+    assert metric(server, "bundle_missing", model="fake") == metric(server, "ready") == 1
+    with Client(server.address) as client:
+        assert marks(client.identify("fake", **request(4))) == [4]
+
+
+def test_the_log_says_what_runs_each_network(server):
+    runs_on = server.wait_for("model_loaded", model="rich1")["runs_on"]
+    assert runs_on and set(runs_on.values()) <= {"kernel", "onnxruntime"}

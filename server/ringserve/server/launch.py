@@ -24,6 +24,8 @@ class ServerProcess:
         Variables to add.
     prefix
         A command to run it under, such as ``taskset -c 0``.
+    until
+        The log event to wait for.
     """
 
     def __init__(
@@ -32,6 +34,7 @@ class ServerProcess:
         environment: Mapping[str, str] | None = None,
         prefix: Sequence[str] = (),
         timeout: float = 600,
+        until: str = "ready",
     ) -> None:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("RINGSERVE_")}
         self.process = subprocess.Popen(
@@ -55,14 +58,15 @@ class ServerProcess:
         self._news = threading.Condition()
         threading.Thread(target=self._read_log, daemon=True).start()
         try:
-            ready = self.wait_for("ready", timeout=timeout)
+            self.wait_for(until, timeout=timeout)
+            ports = self.wait_for("starting")
         except BaseException:
             self.stop()
             raise
-        self.port: int = ready["port"]
+        self.port: int = ports["port"]
         self.address = f"127.0.0.1:{self.port}"
-        self.http_address = f"127.0.0.1:{ready['http_port']}"
-        self.metrics_address = f"127.0.0.1:{ready['metrics_port']}"
+        self.http_address = f"127.0.0.1:{ports['http_port']}"
+        self.metrics_address = f"127.0.0.1:{ports['metrics_port']}"
 
     def wait_for(
         self, event: str, count: int = 1, timeout: float = 120, **fields: Any
