@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from ringserve.batch import UNLIMITED, validate
-from ringserve.detectors.rich1.features import FEATURES, describe
+from ringserve.detectors.rich1.calibration import Fitter
+from ringserve.detectors.rich1.constants import Corrections
+from ringserve.detectors.rich1.features import FEATURES
 from ringserve.detectors.rich1.geometry import Detector
 from ringserve.detectors.rich1.grid import grid_around
 from ringserve.detectors.rich1.hits import merge_crowded, room_for_hits, sort_hits
@@ -22,9 +24,10 @@ OBLONG = Detector(1.0005, 130.0, 30.0, 1.0, 700.0, 350.0)
 TINY = Detector(half_width=60.0, half_height=10.0)
 
 
-def fitted(detector, hits, tracks, passes=2):
+def fitted(detector, hits, tracks, passes=2, corrections=None):
     batch = validate(SIGNATURE, {"hits": hits, "tracks": tracks}, UNLIMITED)
-    return describe(detector.optics, passes, 32, batch)
+    fitter = Fitter(detector, corrections or Corrections())
+    return fitter.describe(fitter.method(passes, 32), batch)[:4]
 
 
 def event(detector, particles, seed=0):
@@ -148,7 +151,7 @@ def test_probabilities_are_a_softmax_with_zero_for_species_without_a_ring():
     scores = np.float32([1, 2, -3, 500, 0.5, 0.25, 0, -1, 2])
     full = np.array([[1, 2, -3, 0, 0], [0] * 5, [500, 0, 0, 0, 0], scores[4:]])
     odds = np.exp(np.maximum(full - full.max(axis=1, keepdims=True), -80))
-    found = probabilities(np.array([0, 3, 3, 4, 9]), scores)
+    found = probabilities(np.array([0, 3, 3, 4, 9]), scores, 0)
     np.testing.assert_allclose(found, odds / odds.sum(axis=1, keepdims=True), rtol=1e-5)
 
 
@@ -193,9 +196,12 @@ NUMBERS = (
     hits=arrays(np.float32, (20, 2), elements=NUMBERS),
     copies=st.sampled_from([0, 1, 200]),
     tracks=arrays(np.float32, (8, 3), elements=NUMBERS),
+    corrections=st.sampled_from([None, Corrections(True), Corrections(True, centre_error=9.0)]),
 )
-def test_any_finite_values_give_finite_features(detector, hits, copies, tracks):
+def test_any_finite_values_give_finite_features(detector, hits, copies, tracks, corrections):
     tracks[:4, 2] = 0.0097, 2.0, 20, 100
-    _, _, scores, features = fitted(detector, np.repeat(hits, copies, axis=0), tracks)
+    _, _, scores, features = fitted(
+        detector, np.repeat(hits, copies, axis=0), tracks, 2, corrections
+    )
     assert np.isfinite(scores).all()
     assert np.isfinite(features).all()

@@ -7,10 +7,12 @@ import torch
 from ringserve.batch import UsageError
 from ringserve.cli.main import main
 from ringserve.detectors.rich1 import simulation
+from ringserve.detectors.rich1.constants import Corrections
 from ringserve.detectors.rich1.geometry import Detector
 from ringserve.detectors.rich1.unified import export as exporter
-from ringserve.detectors.rich1.unified.examples import examples_of, varied_events
+from ringserve.detectors.rich1.unified.examples import examples_of
 from ringserve.detectors.rich1.unified.pipeline import Detail
+from ringserve.detectors.rich1.unified.samples import Sample, varied_samples
 from ringserve.detectors.rich1.unified.train import Settings
 from ringserve.export.writer import Destination
 from ringserve.runtime import load
@@ -25,6 +27,11 @@ def ringserve(command, *paths):
 
 def inputs(events):
     return {name: rows for name, rows in events.items() if name != "pdg"}
+
+
+def examples(events):
+    sample = Sample(events, simulation.Settings().constants)
+    return examples_of([sample], Detector(), Corrections(), Detail(), 0)
 
 
 def test_another_detector_is_trained_exported_and_run_with_options_alone(tmp_path, capsys):
@@ -46,29 +53,29 @@ def test_another_detector_is_trained_exported_and_run_with_options_alone(tmp_pat
 
 
 def test_a_partly_labelled_file_is_learnt_from(tmp_path):
-    events = simulation.simulate(10, 0)
+    events = simulation.simulate(400, 0)
     events["pdg"][::2] = 0
     np.savez(tmp_path / "events.npz", **events)
     ringserve("train rich1 --widths 8 --data", tmp_path / "events.npz", "--output", tmp_path)
     made = load(tmp_path / "rich1").bundle.manifest.provenance
     assert made["data"] == "file"
-    assert 0.5 < made["tracks"] / len(events["pdg"]) < 0.8
-    assert made["steps"] < 30
+    assert 0.5 < made["tracks"] / len(events["pdg"]) < 0.7
+    assert made["steps"] < 1000
 
 
 def test_unlabelled_tracks_are_not_learnt_from_but_still_explain_their_hits():
-    event = simulation.simulate(1, 0)
-    labelled = examples_of([event], Detector(), Detail(), 0)
-    event["pdg"][20:] = 0
-    partly = examples_of([event], Detector(), Detail(), 0)
-    assert len(partly.species) <= 40
+    event = simulation.simulate(8, 0)
+    labelled = examples(event)
+    event["pdg"][20:-20] = 0
+    partly = examples(event)
+    assert len(partly.species) <= 80
     rings = partly.starts[15]
     np.testing.assert_array_equal(partly.features[:rings], labelled.features[:rings])
 
 
 def test_training_events_vary_in_occupancy_mix_and_tracked_fraction():
     usual = simulation.Settings(min_particles=40, max_particles=40)
-    samples = list(varied_events(600, 0, usual))
+    samples = [sample.events for sample in varied_samples(300, 0, usual)]
     hits, tracks = (np.array([len(each[n]) for each in samples]) for n in ("hits", "tracks"))
     assert hits.max() > 3 * hits.min()
     assert (hits / tracks).max() > 1.5 * (hits / tracks).min()
@@ -78,7 +85,7 @@ def test_training_events_vary_in_occupancy_mix_and_tracked_fraction():
 def test_one_species_is_not_enough():
     event = simulation.simulate(1, 0, simulation.Settings(species_mix=(0, 0, 1, 0, 0)))
     with pytest.raises(UsageError, match="two species"):
-        examples_of([event], Detector(), Detail(), 0)
+        examples(event)
 
 
 @pytest.mark.parametrize("wrong", [{"steps": 0}, {"widths": ()}, {"learning_rate": np.nan}])

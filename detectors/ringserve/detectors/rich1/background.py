@@ -9,10 +9,12 @@ from ringserve.batch import Floats, Ints
 from ringserve.detectors.rich1.grid import MARGIN, Grid
 from ringserve.detectors.rich1.hits import SortedHits
 from ringserve.jit.kernels import kernel
-from ringserve.jit.vectors import inner_kernel
+from ringserve.jit.vectors import inner_kernel, step_kernel
 
 # A Gaussian about 1.4 cells wide, which spans the grid's margin.
 _SMOOTHING = tuple(np.float32(weight) for weight in (0.11, 0.37, 0.78, 1, 0.78, 0.37, 0.11))
+SMOOTHED_CELLS = float(sum(_SMOOTHING))
+"""Over how many cells, along one axis, a hit is spread."""
 # What is believed before any hit is seen: this many hits in this many cells.
 _PRIOR_HITS, _PRIOR_CELLS = np.float32(0.1), np.float32(0.03)
 _FIXED_POINT = np.float32(1 << 24)
@@ -43,15 +45,22 @@ def room_for_background(slots: int, plane: Grid) -> Background:
     )
 
 
-@inner_kernel
-def cover(grid: Grid, steps: NDArray[np.int32], background: Background) -> None:
-    """Fill in ``covered`` and ``exposure`` from the steps in the number of discs."""
+@step_kernel
+def cover(grid: Grid, steps: NDArray[np.int32], efficiency: Floats, background: Background) -> None:
+    """Fill in ``covered`` and ``exposure`` from the steps in the number of discs.
+
+    With the ``efficiency`` of the plane's cells, the density is what perfect sensors would see.
+    """
     discs = 0
     for cell in range(grid.cells):
         discs += steps[cell]
         steps[cell] = discs
     for cell in range(grid.cells):
         background.exposure[cell] = background.covered[cell] = steps[cell] > 0
+    for row in range(grid.rows if efficiency.size else 0):
+        for column in range(grid.columns):
+            live = efficiency[grid.first_column + column, grid.first_row + row]
+            background.exposure[(row + MARGIN) * grid.stride + column] *= live
     _smooth(grid, background.exposure, background.scratch)
 
 
@@ -83,7 +92,7 @@ def recount(grid: Grid, hits: SortedHits, worth: Floats, background: Background)
         hits.counts[cell] = np.float32(inside) / _FIXED_POINT
 
 
-@inner_kernel
+@step_kernel
 def _smooth(grid: Grid, values: Floats, scratch: Floats) -> None:
     """Replace each cell inside the margin by the weighted sum of those around it."""
     first, cells = MARGIN * grid.stride, grid.rows * grid.stride

@@ -11,6 +11,7 @@ import numpy as np
 
 from ringserve.batch import Floats, Ints
 from ringserve.detectors.rich1.background import Background, estimate, recount, room_for_background
+from ringserve.detectors.rich1.band import Band, room_for_band
 from ringserve.detectors.rich1.geometry import Optics
 from ringserve.detectors.rich1.grid import Grid, grid_around
 from ringserve.detectors.rich1.hits import SortedHits, room_for_hits
@@ -19,7 +20,7 @@ from ringserve.detectors.rich1.probabilities import HYPOTHESES
 from ringserve.detectors.rich1.rings import brightest
 from ringserve.detectors.rich1.scoring import View
 from ringserve.jit.kernels import kernel
-from ringserve.jit.vectors import WIDTH, aligned, at_least, inner_kernel, load, store
+from ringserve.jit.vectors import WIDTH, aligned, at_least, inner_kernel, load, step_kernel, store
 
 # No hit counts for more than s / λ = 200, however empty its surroundings.
 _MOST_CONTRAST = 200.0
@@ -37,10 +38,21 @@ class Light(NamedTuple):
     """What this pass's tracks see: λ with their own light, or in the first pass 1 / λ."""
 
 
+class Workspace(NamedTuple):
+    """Room for one event at a time."""
+
+    hits: SortedHits
+    lookup: Lookup
+    background: Background
+    light: Light
+    view: View
+    band: Band
+    rows: Ints
+    """The tracks that take part."""
+
+
 @kernel
-def room_for_fit(
-    optics: Optics, hit_counts: Ints, track_counts: Ints
-) -> tuple[SortedHits, Lookup, Background, Light, View]:
+def room_for_fit(optics: Optics, hit_counts: Ints, track_counts: Ints) -> Workspace:
     """Allocate once, for the largest event of a batch."""
     most_hits = most_tracks = 0
     for event in range(len(hit_counts)):
@@ -49,7 +61,7 @@ def room_for_fit(
     plane = grid_around(optics, -np.inf, np.inf, -np.inf, np.inf)
     hits = room_for_hits(most_hits, plane)
     blocks = len(hits.x) // WIDTH
-    lookup = room_for_tracks(optics, most_tracks, blocks, plane)
+    lookup = room_for_tracks(most_tracks, blocks, plane)
     light = Light(aligned(blocks), aligned(blocks), aligned(blocks))
     view = View(
         lookup.blocks,
@@ -58,10 +70,12 @@ def room_for_fit(
         aligned(HYPOTHESES),
         aligned(HYPOTHESES),
     )
-    return hits, lookup, room_for_background(len(hits.x), plane), light, view
+    background = room_for_background(len(hits.x), plane)
+    band = room_for_band(blocks + GROUP)
+    return Workspace(hits, lookup, background, light, view, band, np.empty(most_tracks, np.int64))
 
 
-@inner_kernel
+@step_kernel
 def begin_pass(
     optics: Optics, grid: Grid, hits: SortedHits, background: Background, light: Light, done: int
 ) -> None:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ringserve.batch import Floats, Ints, Status, UsageError, setting
 from ringserve.jit.kernels import kernel
+from ringserve.jit.vectors import step_kernel
 
 SPECIES = ("e", "mu", "pi", "K", "p")
 PDG_CODES = (11, 13, 211, 321, 2212)
@@ -120,24 +121,27 @@ def on_plane(optics: Optics, x: float, y: float) -> bool:
     return (abs(x) <= optics.half_width) & (abs(y) <= optics.half_height)
 
 
+@step_kernel
+def status_of(optics: Optics, x: float, y: float, momentum: float) -> int:
+    """Return the `Status` of one track."""
+    if not (abs(x) < math.inf and abs(y) < math.inf and 0 < momentum < math.inf):
+        return Status.NON_PHYSICAL.value
+    # In float32, as momenta are, so that one typed as the limit itself is inside.
+    if not np.float32(optics.min_momentum) <= momentum <= np.float32(optics.max_momentum):
+        return Status.OUT_OF_RANGE.value
+    gap_x = max(abs(x) - optics.half_width, 0.0)
+    gap_y = max(abs(y) - optics.half_height, 0.0)
+    if gap_x**2 + gap_y**2 > reach_of(optics) ** 2:
+        return Status.NO_LIGHT.value
+    return Status.GOOD.value
+
+
 @kernel
 def track_status(optics: Optics, tracks: Floats) -> Ints:
     """Return the `Status` of each row of `tracks`."""
-    # In float32, as momenta are, so that one typed as the limit itself is inside.
-    lowest, highest = np.float32(optics.min_momentum), np.float32(optics.max_momentum)
     status = np.empty(len(tracks), np.int64)
     for row in range(len(tracks)):
-        x, y, momentum = tracks[row, 0], tracks[row, 1], tracks[row, 2]
-        gap_x = max(abs(x) - optics.half_width, 0.0)
-        gap_y = max(abs(y) - optics.half_height, 0.0)
-        if not (abs(x) < math.inf and abs(y) < math.inf and 0 < momentum < math.inf):
-            status[row] = Status.NON_PHYSICAL.value
-        elif not lowest <= momentum <= highest:
-            status[row] = Status.OUT_OF_RANGE.value
-        elif gap_x**2 + gap_y**2 > reach_of(optics) ** 2:
-            status[row] = Status.NO_LIGHT.value
-        else:
-            status[row] = Status.GOOD.value
+        status[row] = status_of(optics, tracks[row, 0], tracks[row, 1], tracks[row, 2])
     return status
 
 

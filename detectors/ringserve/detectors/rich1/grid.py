@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ringserve.detectors.rich1.geometry import Optics, reach_of
+from ringserve.jit.kernels import kernel
 from ringserve.jit.vectors import inner_kernel
 
 CELLS_IN_REACH = 4
@@ -39,10 +40,16 @@ def grid_around(optics: Optics, left: float, right: float, bottom: float, top: f
     return Grid(width, height, first_column, first_row, columns, rows, stride, cells)
 
 
+@kernel
+def cells_along(half: float, reach: float) -> int:
+    """Return the number of cells along an axis of the whole plane."""
+    return math.ceil(2 * half * CELLS_IN_REACH / reach)
+
+
 @inner_kernel
 def _divide(half: float, low: float, high: float, reach: float) -> tuple[float, int, int]:
     """Return the cell size along one axis, and the first and number of cells within reach."""
-    cells = math.ceil(2 * half * CELLS_IN_REACH / reach)
+    cells = cells_along(half, reach)
     size = 2 * half / cells
     first = clip((low - reach + half) / size, cells - 1)
     return size, first, clip((high + reach + half) / size, cells - 1) - first + 1

@@ -112,7 +112,7 @@ def _find_cells(optics: Optics, grid: Grid, given: Floats, cells: Indices) -> No
 
 @inner_kernel
 def _far_away(optics: Optics) -> float:
-    return optics.half_width + 3 * reach_of(optics)
+    return optics.half_width + 8 * reach_of(optics)
 
 
 @inner_kernel

@@ -18,6 +18,7 @@ from ringserve.jit.vectors import (
     inner_kernel,
     lane_numbers,
     sqrt,
+    step_kernel,
     store,
 )
 
@@ -39,11 +40,10 @@ class Lookup(NamedTuple):
 
 
 @kernel
-def room_for_tracks(optics: Optics, tracks: int, blocks: int, plane: Grid) -> Lookup:
+def room_for_tracks(tracks: int, blocks: int, plane: Grid) -> Lookup:
     """Allocate for up to that many ``tracks`` and ``blocks`` of hits."""
-    rows = min(int(2 * reach_of(optics) / plane.cell_height) + 2, plane.rows)  # At most 11.
     return Lookup(
-        np.empty((tracks, rows, 2), np.uint32),
+        np.empty((tracks, WIDTH, 2), np.uint32),
         np.empty(plane.cells, np.int32),
         aligned(4),
         np.empty(blocks + WIDTH, np.uint32),
@@ -51,6 +51,12 @@ def room_for_tracks(optics: Optics, tracks: int, blocks: int, plane: Grid) -> Lo
 
 
 @inner_kernel
+def _rows_crossed(optics: Optics, grid: Grid) -> int:
+    """At most 11 for the nominal detector. Each row takes a lane."""
+    return min(int(2 * reach_of(optics) / grid.cell_height) + 2, grid.rows, WIDTH)
+
+
+@step_kernel
 def survey(
     optics: Optics, grid: Grid, starts: Indices, lookup: Lookup, tracks: Floats, rows: Ints
 ) -> None:
@@ -66,7 +72,7 @@ def survey(
 def _survey_disc(
     optics: Optics, grid: Grid, starts: Indices, lookup: Lookup, track: int, x: float, y: float
 ) -> None:
-    reach, rows = reach_of(optics), min(lookup.runs.shape[1], grid.rows)
+    reach, rows = reach_of(optics), _rows_crossed(optics, grid)
     column, row = locate(optics, grid, x, y)
     lowest = clip(row - reach / grid.cell_height, grid.rows - rows)
     highest = clip(row + reach / grid.cell_height + 1, grid.rows) - lowest
@@ -104,10 +110,10 @@ def _within(columns: Vec16, last: int) -> Vec16:
 
 
 @inner_kernel
-def list_blocks(grid: Grid, lookup: Lookup, track: int) -> int:
+def list_blocks(optics: Optics, grid: Grid, lookup: Lookup, track: int) -> int:
     """Fill in the blocks near a track, and return how many there are."""
     count = 0
-    for row in range(min(lookup.runs.shape[1], grid.rows)):
+    for row in range(_rows_crossed(optics, grid)):
         first, length = lookup.runs[track, row, 0], lookup.runs[track, row, 1]
         # Writing past a short run is cheaper than mispredicting its end.
         for step in range(WIDTH):

@@ -17,11 +17,16 @@ HYPOTHESES = len(SPECIES)
 _NEGLIGIBLE = np.float32(0.02)
 # No probability underflows, so the logarithm of any ratio of them is finite in float32.
 _LARGEST_DEFICIT = np.float32(80)
+_LEAST_ODDS = math.exp(-_LARGEST_DEFICIT)
 
 
 @kernel
-def probabilities(starts: Ints, scores: Floats) -> Floats:
-    """Return [tracks, species]. A track without rings gets equal probabilities."""
+def probabilities(starts: Ints, scores: Floats, tail_power: int) -> Floats:
+    """Return [tracks, species]. A track without rings gets equal probabilities.
+
+    With a ``tail_power`` n, a deficit d in the score counts as n asinh(d / n). Small ones stay as
+    they are, and the odds of large ones fall as a power of d, as the rate of real accidents does.
+    """
     result = np.empty((len(starts) - 1, HYPOTHESES), np.float32)
     for track in range(len(result)):
         own = scores[starts[track] : starts[track + 1]]
@@ -29,11 +34,21 @@ def probabilities(starts: Ints, scores: Floats) -> Floats:
         norm = np.float32(0)
         for species in range(HYPOTHESES):
             score = own[species] if species < len(own) else np.float32(0)
-            result[track, species] = math.exp(-min(best - score, _LARGEST_DEFICIT))
+            if tail_power:
+                result[track, species] = _heavy_tailed_odds(best - score, tail_power)
+            else:
+                result[track, species] = math.exp(-min(best - score, _LARGEST_DEFICIT))
             norm += result[track, species]
         for species in range(HYPOTHESES):
             result[track, species] /= norm
     return result
+
+
+@inner_kernel
+def _heavy_tailed_odds(deficit: float, power: int) -> float:
+    """exp(-n asinh t) = (t + √(1 + t²))⁻ⁿ, with t = d / n."""
+    t = np.float64(deficit) / power
+    return max(float(1 / (t + math.sqrt(1 + t * t))) ** power, _LEAST_ODDS)
 
 
 @inner_kernel
@@ -65,3 +80,13 @@ def _odds(score: np.float32) -> np.float32:
     for _ in range(4):
         odds *= odds
     return odds
+
+
+@inner_kernel
+def best_ring(scores: Floats, own: tuple[int, int], expected: Floats, least: float) -> int:
+    """Return the best of a track's ``own`` rings that expect at ``least`` so many hits, or -1."""
+    best = -1
+    for index in range(own[0], own[1]):
+        if expected[index] >= least and (best < 0 or scores[index] > scores[best]):
+            best = index
+    return best

@@ -8,17 +8,22 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ringserve.batch import Floats, Ints, Status
 from ringserve.detectors.rich1.geometry import MASSES, Optics, ring
+from ringserve.detectors.rich1.sensors import live_share
 from ringserve.jit.kernels import kernel
-from ringserve.jit.vectors import Vec16, at_least, inner_kernel
+from ringserve.jit.vectors import Vec16, at_least, inner_kernel, step_kernel
 
-# The rows of `Rings.table`. ROUGH and FINE are each the first of three that give a parabola.
-RADIUS, EXPECTED, ROUGH, FINE, _ROWS = 0, 1, 2, 5, 8
+# The rows of `Rings.table`. The last three are each the first of three that give a parabola.
+# ROUGH and FINE are blurred by the centre's error. DRAWN is ROUGH without that blur.
+RADIUS, PHOTONS, EXPECTED, ROUGH, FINE, DRAWN, _ROWS = 0, 1, 2, 3, 6, 9, 12
 # (1 - u²)ⁿ ends √(2n + 3) standard deviations from its crest, and has this area.
 _ROUGH_EDGE, _ROUGH_AREA = math.sqrt(5), 4 / 3
-FINE_EDGE, _FINE_AREA = math.sqrt(11), 256 / 315
+FINE_EDGE, FINE_AREA = math.sqrt(11), 256 / 315
+# Rings whose radii differ by less than this share are taken to cross the same sensors.
+_SAME_SENSORS = 0.03
 
 
 class Rings(NamedTuple):
@@ -26,46 +31,94 @@ class Rings(NamedTuple):
 
     starts: Ints
     """Each track's first ring, followed by the number of rings."""
+    slowness: NDArray[np.float64]
+    """Mass / momentum, on which alone a ring depends."""
     table: Floats
-    """For each ring, a column with its radius, the hits expected on the sensors, and profiles."""
+    """A column for each: its radius, its photons, those expected on the sensors, and profiles."""
+    scores: Floats
+    shares: Floats
+    """How much of each ring is drawn."""
 
 
 @kernel
-def rings_of(optics: Optics, tracks: Floats, status: Ints) -> Rings:
-    """Return the rings of a batch's tracks."""
-    starts = np.empty(len(tracks) + 1, np.int64)
-    slowness = np.empty(len(tracks) * len(MASSES))
+def room_for_rings(tracks: int) -> Rings:
+    """Allocate for that many ``tracks``."""
+    most = tracks * len(MASSES)
+    return Rings(
+        np.zeros(tracks + 1, np.int64),
+        np.empty(most),
+        np.empty((_ROWS, most), np.float32),
+        np.empty(most, np.float32),
+        np.zeros(most, np.float32),
+    )
+
+
+@step_kernel
+def fill_rings(
+    optics: Optics,
+    sharp: float,
+    efficiency: Floats,
+    tracks: Floats,
+    status: Ints,
+    first: int,
+    last: int,
+    rings: Rings,
+) -> None:
+    """Append the rings of the tracks from ``first`` to ``last``.
+
+    They are scored with the resolution of ``optics``, and drawn with the resolution ``sharp``.
+    """
+    starts, slowness, table = rings.starts, rings.slowness, rings.table
     threshold = math.sqrt(optics.refractive_index**2 - 1)
-    starts[0] = count = 0
-    for track in range(len(tracks)):
+    count = starts[first]
+    for track in range(first, last):
         for mass in MASSES:
             slowness[count] = mass / tracks[track, 2]
             count += (status[track] == Status.GOOD.value) & (slowness[count] < threshold)
         starts[track + 1] = count
 
-    table = np.empty((_ROWS, count), np.float32)
-    for index in range(count):
-        # A ring depends only on mass / momentum.
+    for index in range(np.uint64(starts[first]), np.uint64(count)):
         radius, photons = ring(optics, 1.0, slowness[index])
-        table[RADIUS, index], table[EXPECTED, index] = radius, photons
-        # The mean of r², and 1 / its standard deviation.
-        crest = radius**2 + optics.resolution**2
-        narrowness = 1 / (2 * optics.resolution * math.sqrt(crest - optics.resolution**2 / 2))
-        brightness = photons * narrowness / math.pi
-        top = brightness / (_ROUGH_EDGE * _ROUGH_AREA)
-        scale = math.sqrt(top) * narrowness / _ROUGH_EDGE
-        table[ROUGH, index], table[ROUGH + 1, index] = top, scale
-        table[ROUGH + 2, index] = scale * crest
-        top = math.sqrt(math.sqrt(brightness / (FINE_EDGE * _FINE_AREA)))
-        scale = math.sqrt(top) * narrowness / FINE_EDGE
-        table[FINE, index], table[FINE + 1, index] = top, scale
-        table[FINE + 2, index] = scale * crest
-    for track in range(len(tracks)):
+        table[RADIUS, index] = radius
+        table[PHOTONS, index] = table[EXPECTED, index] = photons
+        _put_profile(table, index, ROUGH, radius, photons, optics.resolution)
+        _put_profile(table, index, FINE, radius, photons, optics.resolution)
+        _put_profile(table, index, DRAWN, radius, photons, sharp)
+
+    for track in range(first, last):
         x, y = np.float64(tracks[track, 0]), np.float64(tracks[track, 1])
         if min(optics.half_width - abs(x), optics.half_height - abs(y)) < optics.max_radius:
             for index in range(starts[track], starts[track + 1]):
                 table[EXPECTED, index] *= acceptance(optics, x, y, np.float64(table[RADIUS, index]))
-    return Rings(starts, table)
+        sampled, live = math.inf, 1.0
+        for index in range(starts[track], starts[track + 1] if efficiency.size else 0):
+            radius = np.float64(table[RADIUS, index])
+            # Sampling each would add noise to the difference between close hypotheses.
+            if radius < sampled * (1 - _SAME_SENSORS):
+                sampled, live = radius, live_share(optics, efficiency, x, y, radius)
+            table[EXPECTED, index] *= live
+
+
+@inner_kernel
+def narrowness_of(crest: float, width: float) -> float:
+    """Return 1 / the standard deviation of r², given its mean ``crest``."""
+    return 1 / (2 * width * math.sqrt(crest - width**2 / 2))
+
+
+@inner_kernel
+def _put_profile(
+    table: Floats, index: int, profile: int, radius: float, photons: float, width: float
+) -> None:
+    crest = radius**2 + width**2
+    narrowness = narrowness_of(crest, width)
+    brightness = photons * narrowness / math.pi
+    if profile == FINE:
+        top, edge = math.sqrt(math.sqrt(brightness / (FINE_EDGE * FINE_AREA))), FINE_EDGE
+    else:
+        top, edge = brightness / (_ROUGH_EDGE * _ROUGH_AREA), _ROUGH_EDGE
+    scale = math.sqrt(top) * narrowness / edge
+    table[profile, index], table[profile + 1, index] = top, scale
+    table[profile + 2, index] = scale * crest
 
 
 Parabola = tuple[float, float, float]
@@ -73,7 +126,7 @@ Parabola = tuple[float, float, float]
 
 @inner_kernel
 def parabola(table: Floats, index: int | np.uint64, profile: int) -> Parabola:
-    """Return the top, scale and shift of a ring's `ROUGH` or `FINE` profile."""
+    """Return the top, scale and shift of one of a ring's profiles."""
     return table[profile, index], table[profile + 1, index], table[profile + 2, index]
 
 

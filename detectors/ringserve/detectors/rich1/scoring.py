@@ -18,6 +18,7 @@ from ringserve.batch import Floats
 from ringserve.detectors.rich1.hits import Indices, SortedHits
 from ringserve.detectors.rich1.lookup import GROUP
 from ringserve.detectors.rich1.rings import (
+    DRAWN,
     EXPECTED,
     FINE,
     ROUGH,
@@ -49,7 +50,7 @@ class View(NamedTuple):
     blocks: Indices
     distance2: Floats
     weights: Floats
-    """1 / λ, after a fine pass."""
+    """1 / λ."""
     mantissas: Floats
     exponents: Floats
     """With ``mantissas``, a block for the product of each of the track's rings."""
@@ -62,6 +63,7 @@ def score_track(
     view: View,
     count: int,
     centre: tuple[float, float],
+    drawn_at: tuple[float, float],
     table: Floats,
     own: Span,
     shares: Floats,
@@ -72,30 +74,40 @@ def score_track(
 ) -> None:
     """Fill in the view of ``count`` blocks, and the scores of the track's ``own`` rings.
 
-    With ``fine``, ``seen`` is all light, the track's ``shares`` of its rings included; without,
-    it is 1 / λ. The four blocks of a group are spelt out, which keeps them in registers.
+    With ``fine``, ``seen`` is all light, with the track's ``shares`` of its rings around
+    ``drawn_at``; without, it is 1 / λ. The four blocks of a group are spelt out, which keeps them
+    in registers.
     """
     for ring in range(own[1] - own[0]):
         store(view.mantissas, ring, 1.0)
         store(view.exponents, ring, 0.0)
+    moved = drawn_at != centre
     for first in range(0, count, GROUP):
         d0, w0 = _look(hits, seen, view, first, centre)
         d1, w1 = _look(hits, seen, view, first + 1, centre)
         d2, w2 = _look(hits, seen, view, first + 2, centre)
         d3, w3 = _look(hits, seen, view, first + 3, centre)
         if fine:
+            e0, e1, e2, e3 = d0, d1, d2, d3
+            if moved:
+                e0 = _distance2(hits, view, first, drawn_at)
+                e1 = _distance2(hits, view, first + 1, drawn_at)
+                e2 = _distance2(hits, view, first + 2, drawn_at)
+                e3 = _distance2(hits, view, first + 3, drawn_at)
             for index in range(np.uint64(own[0]), np.uint64(own[1])):
                 share = shares[index]
                 if share > 0:
-                    shape = parabola(table, index, ROUGH)
-                    w0 -= share * rough_density(shape, d0)
-                    w1 -= share * rough_density(shape, d1)
-                    w2 -= share * rough_density(shape, d2)
-                    w3 -= share * rough_density(shape, d3)
-            w0 = _invert(view, first, w0, faintest)
-            w1 = _invert(view, first + 1, w1, faintest)
-            w2 = _invert(view, first + 2, w2, faintest)
-            w3 = _invert(view, first + 3, w3, faintest)
+                    shape = parabola(table, index, DRAWN)
+                    w0 -= share * rough_density(shape, e0)
+                    w1 -= share * rough_density(shape, e1)
+                    w2 -= share * rough_density(shape, e2)
+                    w3 -= share * rough_density(shape, e3)
+            w0, w1 = 1.0 / at_least(w0, faintest), 1.0 / at_least(w1, faintest)
+            w2, w3 = 1.0 / at_least(w2, faintest), 1.0 / at_least(w3, faintest)
+        store(view.weights, first, w0)
+        store(view.weights, first + 1, w1)
+        store(view.weights, first + 2, w2)
+        store(view.weights, first + 3, w3)
         for ring in range(own[1] - own[0]):
             shape = parabola(table, np.uint64(own[0] + ring), FINE if fine else ROUGH)
             f0, f1 = _factor(shape, d0, w0, fine), _factor(shape, d1, w1, fine)
@@ -115,18 +127,23 @@ def _look(
     hits: SortedHits, seen: Floats, view: View, near: int, centre: tuple[float, float]
 ) -> tuple[Vec16, Vec16]:
     """Return a block's squared distances and what is seen there."""
-    block = view.blocks[np.uint64(near)]
-    dx, dy = load(hits.x, block) - centre[0], load(hits.y, block) - centre[1]
-    distance2 = dx * dx + dy * dy
+    distance2 = _distance2(hits, view, near, centre)
     store(view.distance2, near, distance2)
-    return distance2, load(seen, block)
+    return distance2, load(seen, view.blocks[np.uint64(near)])
 
 
 @inner_kernel
-def _invert(view: View, near: int, density: Vec16, faintest: float) -> Vec16:
-    weights = 1.0 / at_least(density, faintest)
-    store(view.weights, near, weights)
-    return weights
+def _distance2(hits: SortedHits, view: View, near: int, centre: tuple[float, float]) -> Vec16:
+    block = view.blocks[np.uint64(near)]
+    dx, dy = load(hits.x, block) - centre[0], load(hits.y, block) - centre[1]
+    return dx * dx + dy * dy
+
+
+@inner_kernel
+def move_view(hits: SortedHits, view: View, count: int, centre: tuple[float, float]) -> None:
+    """Measure the distances of the blocks in view from another centre."""
+    for near in range(count):
+        store(view.distance2, near, _distance2(hits, view, near, centre))
 
 
 @inner_kernel
@@ -156,7 +173,7 @@ def draw_track(
 ) -> None:
     """Add the shares of the rings of the track in view to ``light``."""
     for index in range(own[0], own[1]):
-        shape, share = parabola(table, index, ROUGH), shares[index]
+        shape, share = parabola(table, index, DRAWN), shares[index]
         for group in range(count // GROUP if share > 0 else 0):
             for step in range(GROUP):
                 near = np.uint64(group * GROUP + step)

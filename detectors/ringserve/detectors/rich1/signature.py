@@ -1,6 +1,8 @@
 """What every RICH1 model takes and returns."""
 
-from ringserve.batch import Input, Output, Signature
+from dataclasses import replace
+
+from ringserve.batch import UNLIMITED, Arrays, Batch, Condition, Input, Output, Signature, validate
 from ringserve.detectors.rich1.geometry import SPECIES
 
 # Over 40 times a usual event.
@@ -22,3 +24,23 @@ SIGNATURE = Signature(
     outputs=(Output("probabilities", "tracks", SPECIES), Output("status", "tracks", dtype="int64")),
     truth=Output("pdg", "tracks", dtype="int64"),
 )
+
+CALIBRATED_SIGNATURE = replace(
+    SIGNATURE,
+    # `Calibrator.check` narrows these ranges to what makes sense for one bundle.
+    conditions=(
+        Condition("refractive_index", 1.0, 2.0),
+        Condition("shift_x", -100.0, 100.0, "mm"),
+        Condition("shift_y", -100.0, 100.0, "mm"),
+        Condition("centre_error", 0.0, 100.0, "mm"),
+        Condition("light", 0.1, 3.0),
+    ),
+    details=tuple(
+        Output(name, "tracks") for name in ("photons_seen", "photons_expected", "radius")
+    ),
+)
+
+
+def batch_of(events: Arrays) -> Batch:
+    """Validate the inputs among ``events``, however many there are."""
+    return validate(SIGNATURE, {name: events[name] for name in SIGNATURE.arrays}, UNLIMITED)

@@ -7,11 +7,21 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ringserve.batch import Arrays, Floats, Ints, UsageError, setting
+from ringserve.detectors.rich1.constants import Constants, detector_with
 from ringserve.detectors.rich1.geometry import PDG_CODES, SPECIES, Detector
 from ringserve.detectors.rich1.spectra import draw_centres, draw_momenta
 
 REALISTIC_MIX = (14.0, 0.5, 69.0, 9.5, 7.7)
 EQUAL_MIX = (1.0, 1.0, 1.0, 1.0, 1.0)
+_RANGES = {
+    "index_change": (-0.9, 9),
+    "shift_x": (-1000, 1000),
+    "shift_y": (-1000, 1000),
+    "light": (0.001, 100),
+    "ellipticity": (-0.5, 0.5),
+    "dead_fraction": (0, 1),
+    "dead_seed": (0, math.inf),
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,15 @@ class Settings:
     pixel_size: float = setting(0.0, "Side of a pixel in mm; 0 keeps exact positions")
     centre_error: float = setting(0.0, "Tracking error on a ring centre's x and y, in mm")
     momentum_error: float = setting(0.0, "Relative tracking error on the momentum")
+    index_change: float = setting(0.0, "Relative change of n - 1, such as -0.02; the optics stay")
+    shift_x: float = setting(0.0, "How far the light lies from its track in x, in mm")
+    shift_y: float = setting(0.0, "How far the light lies from its track in y, in mm")
+    light: float = setting(1.0, "The yield, as a share of the detector's")
+    ellipticity: float = setting(0.0, "Rings are this share wider in x, and narrower in y")
+    dead_fraction: float = setting(0.0, "Share of the sensors that are dead")
+    sensor_size: float = setting(50.0, "Side of the square sensors that may be dead, in mm")
+    dead_seed: int = setting(0, "Chooses the dead sensors, whatever the seed of the events")
+    gap: float = setting(0.0, "Height of a blind strip along y = 0, between two planes, in mm")
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_particles <= self.max_particles:
@@ -36,9 +55,33 @@ class Settings:
         mix = self.species_mix
         if len(mix) != len(SPECIES) or min(mix) < 0 or not 0 < sum(mix) < math.inf:
             raise UsageError(f"species_mix needs a weight for each of {', '.join(SPECIES)}: {mix}")
-        for name in ("noise_hits", "pixel_size", "centre_error", "momentum_error"):
+        for name in ("noise_hits", "pixel_size", "centre_error", "momentum_error", "gap"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise UsageError(f"{name} must be finite and not negative")
+        widest = max(self.detector.half_width, self.detector.half_height)
+        for name, (low, high) in (_RANGES | {"sensor_size": (widest / 500, math.inf)}).items():
+            if not low <= getattr(self, name) <= high:
+                raise UsageError(f"{name} must lie from {low} to {high}, not {getattr(self, name)}")
+
+    @property
+    def constants(self) -> Constants:
+        """What a perfect calibration would find."""
+        index = self.detector.refractive_index
+        index += (index - 1) * self.index_change
+        blur2 = self.pixel_size**2 / 12 + (self.ellipticity * self.detector.max_radius) ** 2 / 2
+        width = math.sqrt(self.detector.resolution**2 + blur2)
+        return Constants(index, self.shift_x, self.shift_y, self.centre_error, self.light, width)
+
+    def is_live(self, points: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Whether each of ``points`` [N, 2] lies on a working sensor."""
+        halves = np.array([self.detector.half_width, self.detector.half_height])
+        x, y = np.abs(points[:, 0]), np.abs(points[:, 1])
+        live: NDArray[np.bool_] = (x <= halves[0]) & (y <= halves[1]) & (y >= self.gap / 2)
+        if self.dead_fraction:
+            shape = (2 * halves // self.sensor_size).astype(int) + 1
+            works = np.random.default_rng(self.dead_seed).random(shape) >= self.dead_fraction
+            live[live] = works[tuple(((points[live] + halves) // self.sensor_size).astype(int).T)]
+        return live
 
 
 def simulate(events: int, seed: int, settings: Settings | None = None) -> Arrays:
@@ -69,7 +112,7 @@ def simulate(events: int, seed: int, settings: Settings | None = None) -> Arrays
     centres = draw_centres(rng, len(event), detector)
     tracked = rng.random(len(event)) < settings.tracked_fraction
 
-    photons, parent = _emit(rng, species, momenta, centres, detector)
+    photons, parent = _emit(rng, species, momenta, centres, settings)
     noise_event = np.repeat(np.arange(events), rng.poisson(settings.noise_hits, events))
     noise = rng.uniform(-1, 1, (len(noise_event), 2)) * (detector.half_width, detector.half_height)
     hit_event = np.concatenate([event[parent], noise_event])
@@ -101,7 +144,7 @@ def add_rings(
     seed
         Seeds the rings' centres and photons.
     settings
-        Its detector, pixels and tracking errors apply.
+        Its detector and its faults apply.
 
     Returns
     -------
@@ -116,7 +159,7 @@ def add_rings(
         raise UsageError("rings need at least one event to be laid over")
     event = np.arange(len(species)) % count
     centres = draw_centres(rng, len(species), settings.detector)
-    photons, parent = _emit(rng, species, momenta, centres, settings.detector)
+    photons, parent = _emit(rng, species, momenta, centres, settings)
 
     hit_event = np.concatenate([np.repeat(np.arange(count), events["hit_counts"]), event[parent]])
     track_event = np.concatenate([np.repeat(np.arange(count), events["track_counts"]), event])
@@ -151,15 +194,17 @@ def _emit(
     species: Ints,
     momenta: NDArray[np.float64],
     centres: NDArray[np.float64],
-    detector: Detector,
+    settings: Settings,
 ) -> tuple[NDArray[np.float64], Ints]:
     """Return where each photon lands, and the particle that it came from."""
+    detector = detector_with(settings.detector, settings.constants)
+    stretch = 1 + settings.ellipticity, 1 - settings.ellipticity
     radii, yields = (each[np.arange(len(species)), species] for each in detector.rings(momenta))
     parent = np.repeat(np.arange(len(species)), rng.poisson(yields))
-    distance = rng.normal(radii[parent], detector.resolution)
+    distance = rng.normal(radii[parent], settings.detector.resolution)
     azimuth = rng.random(len(parent), np.float32) * np.float32(2 * np.pi)
     offsets = np.column_stack([distance * np.cos(azimuth), distance * np.sin(azimuth)])
-    return centres.take(parent, axis=0) + offsets, parent
+    return centres.take(parent, axis=0) + offsets * stretch, parent
 
 
 def _detect(
@@ -174,8 +219,7 @@ def _detect(
         # A pixel reports its centre, once, however many photons it saw.
         fired = np.unique(np.column_stack([event, np.floor(photons / size)]), axis=0)
         event, photons = fired[:, 0].astype(np.int64), (fired[:, 1:] + 0.5) * size
-    inside_x = np.abs(photons[:, 0]) <= settings.detector.half_width
-    seen = np.flatnonzero(inside_x & (np.abs(photons[:, 1]) <= settings.detector.half_height))
+    seen = np.flatnonzero(settings.is_live(photons))
     seen = seen[np.argsort(event[seen] + 0.5 * rng.random(len(seen)))]
     return {
         "hits": photons.astype(np.float32).take(seen, axis=0),
@@ -190,6 +234,6 @@ def _measure(
     settings: Settings,
 ) -> Floats:
     """Return the tracks as the tracker reports them."""
-    centres = rng.normal(centres, settings.centre_error)
+    centres = rng.normal(centres - (settings.shift_x, settings.shift_y), settings.centre_error)
     momenta = momenta * rng.lognormal(0, settings.momentum_error, len(momenta))
     return np.column_stack([centres, momenta]).astype(np.float32)

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.batch import Arrays, Batch, Floats, UsageError, setting
-from ringserve.detectors.rich1.features import describe, fit_cost
-from ringserve.detectors.rich1.geometry import Detector
+from ringserve.detectors.rich1.calibration import Calibrator
+from ringserve.detectors.rich1.events import Method
 from ringserve.detectors.rich1.probabilities import probabilities
-from ringserve.detectors.rich1.signature import SIGNATURE
+from ringserve.detectors.rich1.signature import CALIBRATED_SIGNATURE
 from ringserve.runtime.bundle import Bundle
 from ringserve.runtime.engines import Placement
 from ringserve.runtime.pipeline import Pipeline, Trace
@@ -31,27 +31,35 @@ class Fitting:
 class FitPipeline(Pipeline):
     """What both models do: fit each event, and turn its rings' scores into probabilities."""
 
-    signature = SIGNATURE
+    signature = CALIBRATED_SIGNATURE
+    method: Method
 
-    def __init__(self, bundle: Bundle, placement: Placement, passes: int, few_tracks: int) -> None:
+    def __init__(self, bundle: Bundle, placement: Placement) -> None:
         super().__init__(bundle, placement)
-        self.optics = bundle.detector(Detector).optics
-        self.passes, self.few_tracks = passes, few_tracks
+        self.calibrator = Calibrator(bundle)
+        self.bundle_format = self.calibrator.bundle_format
 
     def correct(self, scores: Floats, features: Floats) -> None:
         """Improve on the fit's ``scores``, in place."""
 
+    def check(self, batch: Batch) -> None:
+        self.calibrator.check(batch)
+
     def cost(self, batch: Batch) -> NDArray[np.float64]:
-        return fit_cost(self.passes, self.few_tracks, batch.counts["hits"], batch.counts["tracks"])
+        return self.calibrator.cost(batch, self.method)
 
     def compute(self, batch: Batch, trace: Trace) -> Arrays:
-        status, starts, scores, features = describe(
-            self.optics, self.passes, self.few_tracks, batch
-        )
+        calibrator = self.calibrator
+        found = calibrator.describe(self.method, batch)
+        calibrator.report(found, trace)
         trace.features_done()
-        self.correct(scores, features)
-        outputs: Arrays = {"probabilities": probabilities(starts, scores), "status": status}
+        self.correct(found.scores, found.features)
+        chances = probabilities(found.starts, found.scores, calibrator.corrections.tail_power)
+        outputs: Arrays = {"probabilities": chances, "status": found.status}
         trace.inference_done()
+        if batch.details:
+            outputs |= calibrator.details(batch, chances, found.status)
+            trace.features_done()
         return outputs
 
 
@@ -59,4 +67,5 @@ class Rich1LikelihoodPipeline(FitPipeline):
     """The `rich1_likelihood` model."""
 
     def __init__(self, bundle: Bundle, placement: Placement) -> None:
-        super().__init__(bundle, placement, bundle.settings(Fitting).passes, few_tracks=0)
+        super().__init__(bundle, placement)
+        self.method = self.calibrator.method(bundle.settings(Fitting).passes)

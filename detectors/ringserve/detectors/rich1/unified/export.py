@@ -1,7 +1,7 @@
 """``ringserve export rich1``: a bundle from a checkpoint of ``ringserve train rich1``."""
 
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,13 @@ import msgspec
 import numpy as np
 import torch
 
-from ringserve.batch import UNLIMITED, UsageError, required, validate
-from ringserve.detectors.rich1.features import FEATURES, describe
+from ringserve.batch import UsageError, required
+from ringserve.detectors.rich1.calibration import Fitter
+from ringserve.detectors.rich1.constants import Corrections
+from ringserve.detectors.rich1.features import BASIC_FEATURES, FEATURES
 from ringserve.detectors.rich1.geometry import Detector
 from ringserve.detectors.rich1.likelihood.export import reference_events
-from ringserve.detectors.rich1.signature import SIGNATURE
+from ringserve.detectors.rich1.signature import batch_of
 from ringserve.detectors.rich1.unified.pipeline import GRAPH, PASSES, Detail
 from ringserve.export.torch_graph import check_parity, to_onnx
 from ringserve.export.writer import Destination, plain, write_bundle
@@ -36,6 +38,7 @@ class Description:
     detail: Detail
     widths: tuple[int, ...]
     features: tuple[str, ...] = FEATURES
+    calibration: Corrections = field(default_factory=Corrections)
 
     def build(self) -> Scorer:
         """An untrained network that carries this description."""
@@ -52,15 +55,18 @@ def write_model(scorer: Scorer, destination: Destination, provenance: dict[str, 
     """Export ``scorer``, check it against torch on real features, and write the bundle."""
     described = msgspec.convert(scorer.description, Description)
     events = reference_events(described.detector)
-    batch = validate(SIGNATURE, {name: events[name] for name in SIGNATURE.arrays}, UNLIMITED)
-    features = describe(described.detector.optics, PASSES, described.detail.few_tracks, batch)[-1]
-    example = {"features": np.zeros((2, len(FEATURES)), np.float32)}
+    batch = batch_of(events)
+    fitter, columns = Fitter(described.detector, described.calibration), len(described.features)
+    method = fitter.method(PASSES, described.detail.few_tracks, columns)
+    features = fitter.describe(method, batch).features
+    example = {"features": np.zeros((2, columns), np.float32)}
     graph = to_onnx(scorer, example, ["corrections"], {"features": {0: "rings"}})
     parity = check_parity(scorer, graph, ({"features": features[:rows]} for rows in (0, 1, None)))
     manifest = Manifest(
         "rich1",
         plain(described.detector),
-        plain(described.detail),
+        plain(described.detail)
+        | {"features": columns, "calibration": plain(described.calibration)},
         provenance=provenance | {"parity": parity},
     )
     return write_bundle(destination, manifest, {GRAPH: graph}, events)
@@ -84,6 +90,6 @@ def _load(path: Path) -> Scorer:
         TypeError,
     ) as error:
         raise UsageError(f"{path} is not a checkpoint of `ringserve train rich1`") from error
-    if described.features != FEATURES:
+    if described.features not in (BASIC_FEATURES, FEATURES):
         raise UsageError(f"{path} was trained on other features than this ringserve's; train again")
     return scorer

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from ringserve.batch import Floats, UsageError, setting
+from ringserve.batch import BundleError, Floats, UsageError, setting
+from ringserve.detectors.rich1.features import BASIC_FEATURES, FEATURES
 from ringserve.detectors.rich1.likelihood.pipeline import FitPipeline
 from ringserve.detectors.rich1.signature import MAX_TRACKS
 from ringserve.runtime.bundle import Bundle
@@ -25,11 +26,22 @@ class Detail:
             raise UsageError(f"few_tracks must lie in 0-{MAX_TRACKS}, not {self.few_tracks}")
 
 
+@dataclass(frozen=True)
+class _Network:
+    features: int = len(BASIC_FEATURES)
+
+
 class Rich1Pipeline(FitPipeline):
     """The `rich1` model. Its network is too small to gain from a GPU."""
 
     def __init__(self, bundle: Bundle, placement: Placement) -> None:
-        super().__init__(bundle, placement, PASSES, bundle.settings(Detail).few_tracks)
+        super().__init__(bundle, placement)
+        columns = bundle.settings(_Network).features
+        if columns not in (len(BASIC_FEATURES), len(FEATURES)):
+            raise BundleError(f"{bundle.path} needs {columns} features; upgrade ringserve")
+        if columns != len(BASIC_FEATURES):
+            self.bundle_format = 2
+        self.method = self.calibrator.method(PASSES, bundle.settings(Detail).few_tracks, columns)
         self.scorer = self.engine(GRAPH)
 
     def correct(self, scores: Floats, features: Floats) -> None:
