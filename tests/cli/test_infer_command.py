@@ -103,7 +103,7 @@ def test_a_bad_event_is_named_and_leaves_the_old_output(tmp_path, events, name, 
     hits[events["hit_counts"][:5].sum() + 2, 1] = np.nan
     np.savez(tmp_path / "in.npz", **events | {"hits": hits})
     (tmp_path / name).write_text("earlier")
-    options = ["--output", tmp_path / name, "--chunk-events", 2]
+    options = ["--output", tmp_path / name, "--chunk-events", 2, "--overwrite"]
     assert ringserve("infer", "rich1", tmp_path / "in.npz", *options) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert "in entry 5, hits row 2 has y = nan" in line
@@ -141,7 +141,8 @@ def test_a_lower_efficiency_keeps_fewer_hits(tmp_path):
     ],
 )
 def test_mistaken_options_get_one_line(tmp_path, file, capsys, options, message):
-    assert ringserve("infer", "rich1", file, "--output", tmp_path / "out.npz", *options) == 1
+    output = [] if "--output" in options else ["--output", tmp_path / "out.npz"]
+    assert ringserve("infer", "rich1", file, *output, *options) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
 

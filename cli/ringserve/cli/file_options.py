@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ringserve.analysis.files import Layout, read_events, units
+from ringserve.analysis.files.locations import Locations
 from ringserve.batch import Arrays, Signature, UsageError
 
 
@@ -23,8 +24,16 @@ def assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
+def add_files(parser: argparse.ArgumentParser, name: str, help: str) -> None:
+    """Add an option or a positional argument that takes one input or more."""
+    kinds = "ROOT, Parquet or .npz files, globs, folders, .txt lists, or addresses"
+    parser.add_argument(name, nargs="+", metavar="FILE", help=f"{help}; {kinds}")
+
+
 def add_file_options(parser: argparse.ArgumentParser) -> None:
-    """Add the options that say how a file differs from ours."""
+    """Add the options that say how a file differs from ours, unless they are there already."""
+    if parser.get_default("branch") is not None:
+        return
     group = parser.add_argument_group("reading a ROOT, Parquet or .npz file")
     group.add_argument("--tree", metavar="NAME", help="the TTree or RNTuple, if there are several")
     group.add_argument(
@@ -34,7 +43,8 @@ def add_file_options(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="OURS=YOURS",
         help="your name for a column (tracks_momentum=P, pdg=TRUEID) or for all of an input's "
-        "(hits=HitX,HitY); may be repeated",
+        "(hits=HitX,HitY), for the counter of padded arrays (hit_counts=nHits), or for the event "
+        "column of a table with one row a hit (event=EVT); may be repeated",
     )
     group.add_argument(
         "--unit",
@@ -47,9 +57,34 @@ def add_file_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--entries", type=positive, metavar="N", help="read only the first N events")
 
 
-def add_output_options(parser: argparse.ArgumentParser) -> None:
+def add_selection_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("selecting and weighting")
+    group.add_argument(
+        "--select",
+        action="append",
+        default=[],
+        metavar="EXPRESSION",
+        help="use only the events or tracks that pass, as in 'nPV == 1 && abs(TRUEID) == 321', "
+        "with values in the file's own units; if repeated, all must hold",
+    )
+    group.add_argument(
+        "--weight", metavar="BRANCH", help="a weight for each event or track, which may be negative"
+    )
+
+
+def add_output_options(parser: argparse.ArgumentParser, or_folder: bool = False) -> None:
     parser.add_argument(
-        "--output", type=Path, required=True, metavar="FILE", help="a .root, .parquet or .npz file"
+        "--output",
+        type=str if or_folder else Path,
+        required=True,
+        metavar="FILE",
+        help="a .root, .parquet or .npz file"
+        + or_folder * "; or a folder, for one output an input",
+    )
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace a file even if ringserve did not write it, or it has changed since",
     )
     parser.add_argument(
         "--rntuple", action="store_true", help="write a ROOT file as an RNTuple, not a TTree"
@@ -66,17 +101,26 @@ def tidy_if_terminated() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
+def one_each(option: str, assignments: list[tuple[str, str]]) -> dict[str, str]:
+    """The values of a repeated ``NAME=VALUE`` option, which must agree."""
+    values: dict[str, str] = {}
+    for name, value in assignments:
+        if values.setdefault(name, value) != value:
+            raise UsageError(f"{option} gives {name} both {values[name]} and {value}")
+    return values
+
+
 def read_layout(args: argparse.Namespace) -> Layout:
-    branches: dict[str, str] = {}
-    for ours, theirs in args.branch:
-        if branches.setdefault(ours, theirs) != theirs:
-            raise UsageError(f"--branch gives {ours} two names")
+    branches = one_each("--branch", args.branch)
     stated = [unit for text in args.unit for unit in text.split(",")]
-    return Layout(args.tree, branches, tuple(stated), args.entries)
+    cuts = getattr(args, "select", [])
+    select = " and ".join(f"({cut})" for cut in cuts) if len(cuts) > 1 else next(iter(cuts), None)
+    weight = getattr(args, "weight", None)
+    return Layout(args.tree, branches, tuple(stated), args.entries, select, weight)
 
 
 def read_file(
-    path: Path, signature: Signature, args: argparse.Namespace, *, truth: bool = False
+    files: Locations, signature: Signature, args: argparse.Namespace, *, truth: bool = False
 ) -> Arrays:
-    """All the events of ``path``, read as the options of `add_file_options` say."""
-    return read_events(path, signature, read_layout(args), truth=truth)
+    """All the events of ``files``, read as the options of `add_file_options` say."""
+    return read_events(files, signature, read_layout(args), truth=truth)

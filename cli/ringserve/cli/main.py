@@ -13,8 +13,9 @@ COMMANDS = {
     "simulate": "write simulated events to a file",
     "train": "train a model and write its bundle",
     "export": "make a bundle from networks that are already trained",
-    "infer": "run a model on a file of events",
-    "evaluate": "judge models on a file of labelled events",
+    "calibrate": "fit a model's detector constants to files of events",
+    "infer": "run a model on files of events",
+    "evaluate": "judge models on files of labelled events",
     "display": "draw one event with a model's answer",
     "bench": "put load on a server and measure it",
     "check-gpu": "check and time the GPU path on this machine",
@@ -23,7 +24,7 @@ COMMANDS = {
 _EXTRAS = {
     "cpu": "grpc_health grpc_reflection msgspec numba onnxruntime prometheus_client tqdm uvloop",
     "train": "onnx onnxscript safetensors torch xgboost",
-    "files": "awkward isal matplotlib mplhep pyarrow uproot",
+    "files": "awkward fsspec isal matplotlib mplhep pyarrow uproot",
 }
 
 

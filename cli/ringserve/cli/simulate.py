@@ -8,9 +8,10 @@ from tqdm import tqdm
 
 from ringserve.analysis.files import columns_of, write_columns
 from ringserve.analysis.files.columns import Block, Column
+from ringserve.analysis.files.writer import check_replaceable
 from ringserve.batch import UsageError
 from ringserve.cli.file_options import add_output_options, positive, tidy_if_terminated
-from ringserve.cli.options import add_settings, add_subject, read_settings
+from ringserve.cli.options import add_settings, add_subject, read_settings, show_in_usage
 from ringserve.runtime.registry import families, pipeline_class, tool
 
 _EVENTS_AT_ONCE = 500
@@ -26,6 +27,7 @@ def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
         "--seed", type=int, default=0, metavar="S", help="fixes the events (default: 0)"
     )
     add_output_options(parser)
+    show_in_usage(parser, "--output FILE")
     if detector:
         add_settings(parser, tool(simulated[detector], "simulate").Settings)
 
@@ -33,8 +35,11 @@ def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.seed < 0:
         raise UsageError("--seed must not be negative")
+    if not args.overwrite:
+        check_replaceable(args.output)
+    facts = {"simulation": args.detector, "seed": args.seed}
     with tidy_if_terminated():
-        write_columns(args.output, _blocks(args), rntuple=args.rntuple)
+        write_columns(args.output, _blocks(args), rntuple=args.rntuple, facts=lambda: facts)
     print(f"Wrote {args.events:,} {args.detector} events to {args.output}")
 
 

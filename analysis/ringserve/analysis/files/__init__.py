@@ -1,7 +1,9 @@
 """Events in ROOT, Parquet and ``.npz`` files, read and written as a model's signature says."""
 
+from ringserve.analysis.files.chunk import Chunk
+from ringserve.analysis.files.dataset import Dataset, read_events
 from ringserve.analysis.files.layout import Layout
-from ringserve.analysis.files.reader import Chunk, EventFile, read_events
+from ringserve.analysis.files.reader import EventFile
 from ringserve.analysis.files.writer import (
     check_output,
     columns_of,
@@ -12,6 +14,7 @@ from ringserve.analysis.files.writer import (
 
 __all__ = [
     "Chunk",
+    "Dataset",
     "EventFile",
     "Layout",
     "check_output",

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ringserve.batch import Ints, edges_within, offsets
+from ringserve.batch import Ints, UsageError, edges_within, offsets, quoted
 
 # About how many numbers are read, answered or written at once: enough to hide each library's cost
 # a call, and few enough that memory does not depend on the size of the file.
 BLOCK_VALUES = 1 << 20
-# The name under which a file keeps a note on how it was made.
+# The name under which a file keeps its stamp.
 NOTE = "ringserve"
 
 
@@ -41,7 +41,26 @@ class Column:
     @property
     def sizes(self) -> Ints:
         """How many numbers each event holds."""
-        return np.diff(self.starts) * int(np.prod(self.values.shape[1:]))
+        return self.lengths * int(np.prod(self.values.shape[1:]))
+
+    @property
+    def lengths(self) -> Ints:
+        """How many rows each event has."""
+        return np.ones(len(self.values), np.int64) if self.counts is None else self.counts
+
+    def of_events(self, chosen: NDArray[np.bool_]) -> "Column":
+        return replace(
+            self,
+            values=self.values[np.repeat(chosen, self.lengths)],
+            counts=None if self.counts is None else self.counts[chosen],
+        )
+
+    def leading(self, counts: Ints) -> "Column":
+        """The first ``counts`` rows of each event."""
+        place = np.arange(len(self.values)) - np.repeat(self.starts[:-1], self.lengths)
+        return replace(
+            self, values=self.values[place < np.repeat(counts, self.lengths)], counts=counts
+        )
 
     def between(self, first: int, last: int) -> "Column":
         return replace(
@@ -59,6 +78,8 @@ class Field(NamedTuple):
 
     dtype: np.dtype[Any]
     depth: int
+    fixed: bool = False
+    """Whether every event's list has the same length by its type, so that it may be padded."""
 
 
 class Table(Protocol):
@@ -67,13 +88,37 @@ class Table(Protocol):
     events: int | None
     """None where the columns are flat, and only their counts arrays tell the events apart."""
     fields: dict[str, Field]
+    unreadable: dict[str, str]
+    """The other columns, each with the reason, worded to follow its name."""
+    note: str
+    """What the file holds under `NOTE`."""
 
     def blocks(self, names: Collection[str]) -> Iterator[Block]:
         """The named columns, in the pieces that suit the file."""
 
 
+def unknown_type(kind: str) -> str:
+    """A reason for `Table.unreadable`."""
+    return (
+        f"has the type {quoted(kind)}, which ringserve does not read; "
+        "store it as numbers or as flat lists of numbers"
+    )
+
+
 def events_in(block: Block) -> int:
     return next(iter(block.values())).events
+
+
+def whole_columns(table: Table, names: Collection[str]) -> Block:
+    """The named columns, of all the events at once."""
+    return join(list(table.blocks(names)))
+
+
+def filled(values: NDArray[Any]) -> NDArray[Any]:
+    """A missing number is NaN."""
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.nan, values.data)
+    return values
 
 
 def between(block: Block, first: int, last: int) -> Block:
@@ -90,8 +135,9 @@ def join(blocks: Sequence[Block]) -> Block:
         counts = [column.counts for column in columns if column.counts is not None]
         # A piece without rows may not know how wide a row is.
         values = [column.values for column in columns if len(column.values)] or [first.values]
+        together: Any = np.ma.concatenate if any(map(np.ma.isMA, values)) else np.concatenate
         joined[name] = replace(
-            first, values=np.concatenate(values), counts=np.concatenate(counts) if counts else None
+            first, values=together(values), counts=np.concatenate(counts) if counts else None
         )
     return joined
 
@@ -101,6 +147,8 @@ def regroup(blocks: Iterable[Block], cost: Callable[[Block], Ints]) -> Iterator[
     held: list[Block] = []
     spent = 0
     for block in blocks:
+        if held and not events_in(block):
+            continue
         costs = np.append(spent, cost(block))
         # The events that are held over stand in front as one.
         edges = [max(edge - 1, 0) for edge in edges_within(costs.astype(float), BLOCK_VALUES)]
@@ -122,14 +170,34 @@ def split_parts(block: Block) -> Block:
             split[name] = column
             continue
         for index, part in enumerate(column.parts or range(column.values.shape[1])):
-            values = np.ascontiguousarray(column.values[:, index])
+            values = column.values[:, index].copy()
             split[f"{name}_{part}"] = replace(column, values=values, parts=())
     return split
+
+
+def flag_nulls(block: Block) -> Block:
+    """For a format without nulls: each is 0 or NaN, and false in a column ``NAME_valid``."""
+    flagged = {}
+    for name, column in block.items():
+        flagged[name] = column
+        if isinstance(values := column.values, np.ma.MaskedArray):
+            blank = np.nan if values.dtype.kind == "f" else 0
+            flagged[name] = replace(column, values=np.ma.filled(values, blank))
+            flag = free_name(f"{name}_valid", block, "{}_")
+            flagged[flag] = replace(column, values=~np.ma.getmaskarray(values))
+    return flagged
+
+
+def free_name(name: str, taken: Collection[str], pattern: str) -> str:
+    """``name``, put into ``pattern`` until it is none of those that are ``taken``."""
+    while name in taken:
+        name = pattern.format(name)
+    return name
 
 
 def as_table(name: str, values: NDArray[Any], widths: Ints) -> NDArray[Any]:
     """The inner lists of a list of lists, as rows."""
     width = int(widths[0]) if len(widths) else 0
     if (widths != width).any():
-        raise ValueError(f"the rows of {name!r} differ in length")
+        raise UsageError(f"the rows of {quoted(name)} differ in length")
     return values.reshape(len(widths), width)

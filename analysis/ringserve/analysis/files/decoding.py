@@ -1,156 +1,262 @@
 """From a file's own columns to a model's arrays."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ringserve.analysis.files import units
-from ringserve.analysis.files.columns import Block, Column, Table
-from ringserve.analysis.files.layout import Layout, Source, find, identifiers, sources
-from ringserve.batch import Arrays, Floats, Input, Ints, Signature, UsageError, quoted
+from ringserve.analysis.files import identifiers, padding, units
+from ringserve.analysis.files.chunk import Chunk, judged_rows
+from ringserve.analysis.files.columns import Block, Column, Table, events_in, filled
+from ringserve.analysis.files.expression import Expression
+from ringserve.analysis.files.layout import (
+    Layout,
+    Source,
+    answer_input,
+    branch_for,
+    find,
+    own_names,
+    sources,
+)
+from ringserve.analysis.files.selection import Selection
+from ringserve.batch import Arrays, Input, Ints, Output, Signature, UsageError, quoted
 from ringserve.batch.convert import as_counts
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """What to read beside the model's inputs. `EventFile` describes each."""
+
+    truth: bool | Literal["optional"] = False
+    keep: Sequence[str] | None = None
+    answers: bool = False
+    extra: Sequence[str] = ()
+    runs: bool = False
+
+
 class Decoder:
-    """Knows which branches a model needs from one file, and turns blocks of them into arrays.
+    """Knows which branches a model needs from one file, and turns blocks of them into chunks.
 
     One branch may serve twice, so the blocks of `align` are keyed by ``INPUT/BRANCH``, and by
-    ``kept/BRANCH`` for those that are only carried along.
+    ``/BRANCH`` for those that are carried along or go into expressions.
     """
 
-    def __init__(
-        self,
-        signature: Signature,
-        layout: Layout,
-        table: Table,
-        truth: bool,
-        keep: Iterable[str] | None,
-    ) -> None:
-        self._signature, self._flat = signature, table.events is None
-        self._sources = {spec: sources(spec, layout, table.fields) for spec in signature.inputs}
-
-        def branch(ours: str) -> str:
-            return find(ours, [layout.branches.get(ours, ours)], table.fields)
-
-        self._truth = branch(signature.truth.name) if truth else None
-        self._counters = {
-            spec: branch(spec.counts)
-            for spec in signature.inputs
-            if spec.counts in layout.branches or (self._flat and spec.counts in table.fields)
+    def __init__(self, signature: Signature, layout: Layout, table: Table, wanted: Wanted) -> None:
+        self._signature = signature
+        self._sources = {spec: sources(spec, layout, table) for spec in signature.inputs}
+        self._truth = _truth_branch(signature, layout, table, wanted)
+        self._answers = sources(answer_input(signature), layout, table) if wanted.answers else []
+        self._members = {s.name: [each.branch for each in f] for s, f in self._sources.items()}
+        self._members[judged_rows(signature)] += [self._truth] if self._truth else []
+        self._members[signature.outputs[0].per] += [each.branch for each in self._answers]
+        self._find_counters(layout, table)
+        self._selection = Selection(layout, wanted.extra, table)
+        self._variables = {
+            name: self._variable(name, expression, layout, table)
+            for expression in self._selection.expressions
+            for name in expression.names
         }
-        used = [source.branch for each in self._sources.values() for source in each]
-        used += self._counters.values()
-        counters = {*(spec.counts for spec in signature.inputs), *self._counters.values()}
-        carried = [] if keep is None else identifiers(table.fields, keep)
-        self._kept = [name for name in carried if name not in counters]
-        self.branches = list(dict.fromkeys([*used, *self._kept, *filter(None, [self._truth])]))
+        self._run = _run_branch(layout, table) if wanted.runs else None
+        self._kept = {} if wanted.keep is None else self._to_keep(table, wanted.keep)
+        read = [each.branch for each in self._variables.values() if isinstance(each, Source)]
+        self._others = {*self._kept, *read, *filter(None, [self._run])}
+        members = [name for names in self._members.values() for name in names]
+        self.branches = sorted({*members, *self._counters.values(), *self._others})
 
-    def count_events(self, table: Table) -> int:
-        if table.events is not None:
-            return table.events
-        counters = next(table.blocks(list(self._counters.values())))
-        return max((column.events for column in counters.values()), default=1)
+    def _find_counters(self, layout: Layout, table: Table) -> None:
+        self._counters: dict[Input, str] = {}
+        self._unvouched: dict[Input, bool] = {}
+        """The inputs whose lists nobody has said to be free of padding; true if of fixed length."""
+        for spec, found in self._sources.items():
+            fixed, named = table.fields[found[0].branch].fixed, layout.branches.get(spec.counts)
+            if named is None and not (fixed and spec.counts in table.fields):
+                self._unvouched[spec] = fixed
+            elif named != padding.EVERY_ROW:
+                self._counters[spec] = branch_for(spec.counts, layout, table)
+        for spec, fixed in self._unvouched.items():
+            if fixed:
+                taken = set(self._counters.values())
+                padding.check_no_counter(spec, self._sources[spec][0].branch, table, taken)
+
+    def _variable(
+        self, name: str, used: Expression, layout: Layout, table: Table
+    ) -> Source | Input:
+        """A branch, one of the model's own columns, or the input that ``name`` counts."""
+        if name not in table.fields:
+            for spec, found in self._sources.items():
+                if name in own_names(spec):
+                    return found[own_names(spec).index(name)]
+                if name == spec.counts:
+                    return spec
+            name = layout.branches.get(name, name)
+        return Source(find([name], table, f"{quoted(used.text)} has no value"), None, None)
+
+    def _to_keep(self, table: Table, patterns: Sequence[str]) -> dict[str, bool]:
+        rows = self._signature.outputs[0].per
+        counters = {*(spec.counts for spec in self._sources), *self._counters.values()}
+        found, asked = (
+            [name for name in names if name not in counters]
+            for names in (
+                identifiers.candidates(table, rows),
+                identifiers.matching(table, patterns),
+            )
+        )
+        return identifiers.survey(table, found, asked, anchor=self._members[rows][0])
 
     def align(self, raw: Block, first: int) -> Block:
         """Give every input's columns their counts, and check that they agree on them."""
-        block, counts = {}, {}
+        block, others = {}, {name: raw[name] for name in self._others}
         for spec, found in self._sources.items():
-            names = [source.branch for source in found]
-            if self._truth and spec.name == self._signature.truth.per:
-                names.append(self._truth)
-            counts[spec] = self._counts(spec, raw, names[0])
-            for name in names:
-                self._check_lengths(spec, name, raw[name], counts[spec], first)
-                block[f"{spec.name}/{name}"] = Column(_filled(raw[name].values), counts[spec])
-        if len({len(each) for each in counts.values()}) > 1:
-            listed = " and ".join(spec.counts for spec in counts)
-            raise UsageError(f"it needs {listed} of equal length, with one count an event")
-        for name in self._kept:
-            writable = replace(raw[name], values=_writable(raw[name].values))
-            if column := self._shaped(name, writable, counts):
-                block[f"kept/{name}"] = column
-        return block
+            anchor = raw[found[0].branch]
+            counts = self._counts(spec, raw, anchor)
+            for name in self._members[spec.name]:
+                column = raw[name]
+                if spec in self._counters:
+                    column = padding.trimmed(column, counts)
+                self._check_lengths(spec, name, column, counts, first)
+                block[f"{spec.name}/{name}"] = Column(filled(column.values), counts)
+            if spec in self._unvouched and (self._unvouched[spec] or len(counts) > 1):
+                padding.check_no_filler(spec, found[0].branch, [raw[each.branch] for each in found])
+            if not np.array_equal(counts, anchor.lengths):
+                others |= self._trimmed_alike(spec, raw, counts)
+        return block | {f"/{name}": column for name, column in others.items()}
 
-    def _counts(self, spec: Input, raw: Block, name: str) -> Ints:
-        if spec in self._counters:
-            counts = as_counts(self._counters[spec], raw[self._counters[spec]].values)
-            if counts.min(initial=0) < 0:
-                raise UsageError(f"{quoted(self._counters[spec])} has a negative count")
-            return counts
-        return np.array([len(raw[name].values)]) if self._flat else np.diff(raw[name].starts)
+    def _trimmed_alike(self, spec: Input, raw: Block, counts: Ints) -> Block:
+        """The other branches that are padded like ``spec``, without their padding."""
+        lengths = {each: raw[self._members[each.name][0]].lengths for each in self._sources}
+        alike = [each for each in lengths if np.array_equal(lengths[each], lengths[spec])]
+        trimmed = {}
+        for name in self._others:
+            if raw[name].counts is None or not np.array_equal(raw[name].lengths, lengths[spec]):
+                continue
+            owners = [s for s in alike if name in self._members[s.name] or _goes_with(name, s)]
+            if len(alike) > 1 and not owners:
+                kinds = " or ".join(each.name for each in alike)
+                raise UsageError(
+                    f"{quoted(name)} may be padded like {kinds}; begin its name with the right one"
+                )
+            if (owners or alike)[0] == spec:
+                trimmed[name] = raw[name].leading(counts)
+        return trimmed
+
+    def _counts(self, spec: Input, raw: Block, anchor: Column) -> Ints:
+        if spec not in self._counters:
+            return anchor.lengths
+        name = self._counters[spec]
+        if (raw[name].lengths != 1).any():
+            raise UsageError(f"{quoted(name)} holds lists, where {spec.counts} is one number")
+        counts = as_counts(name, np.ma.filled(raw[name].values, 0))
+        if counts.min(initial=0) < 0:
+            raise UsageError(f"{quoted(name)} has a negative count")
+        return counts
 
     def _check_lengths(
         self, spec: Input, name: str, column: Column, counts: Ints, first: int
     ) -> None:
-        other = quoted(self._counters.get(spec, self._sources[spec][0].branch))
-        if self._flat:
-            if len(column.values) != (rows := sum(counts.tolist())):
-                raise UsageError(
-                    f"{quoted(name)} has {len(column.values):,} rows and {other} calls for {rows:,}"
-                )
-        elif (wrong := np.flatnonzero(np.diff(column.starts) != counts)).size:
+        if (wrong := np.flatnonzero(column.lengths != counts)).size:
+            other = quoted(self._counters.get(spec, self._sources[spec][0].branch))
             raise UsageError(
                 f"in entry {first + wrong[0]}, {quoted(name)} has "
-                f"{np.diff(column.starts)[wrong[0]]} rows and {other} calls for {counts[wrong[0]]}"
+                f"{column.lengths[wrong[0]]} rows and {other} calls for {counts[wrong[0]]}"
             )
-
-    def _shaped(self, name: str, column: Column, counts: dict[Input, Ints]) -> Column | None:
-        """A carried branch. In a flat file only its length says what its rows belong to."""
-        if not self._flat:
-            return replace(column, counter=f"n_{name}")
-        if len(column.values) == len(next(iter(counts.values()))):
-            return column
-        for spec in reversed(counts):
-            if len(column.values) == counts[spec].sum():
-                return Column(column.values, counts[spec], f"n_{name}")
-        return None
 
     def sizes(self, block: Block) -> Ints:
         """How many numbers of each event the model reads."""
-        rows = [
-            np.diff(block[f"{spec.name}/{found[0].branch}"].starts) * len(found)
-            for spec, found in self._sources.items()
-        ]
+        rows = [self._lengths(spec, block) * len(spec.columns) for spec in self._sources]
         return np.asarray(np.sum(rows, axis=0))
 
-    def kept(self, block: Block) -> Block:
-        return {name: block[key] for name in self._kept if (key := f"kept/{name}") in block}
+    def _lengths(self, spec: Input, block: Block) -> Ints:
+        return block[f"{spec.name}/{self._sources[spec][0].branch}"].lengths
 
-    def decode(self, block: Block, first: int) -> Arrays:
-        """The arrays of an aligned block whose first entry is ``first``."""
-        arrays: Arrays = {}
+    def decode(self, block: Block, path: str, first: int) -> Chunk:
+        """The selected events of an aligned block whose first entry is ``first``."""
+        signature, arrays = self._signature, Arrays()
         for spec, found in self._sources.items():
-            columns = [block[f"{spec.name}/{source.branch}"] for source in found]
-            arrays[spec.name] = _rows(spec, found, columns)
-            arrays[spec.counts] = np.diff(columns[0].starts)
-            _check_units(spec, found, arrays[spec.name], at_start=first == 0)
+            columns = [block[f"{spec.name}/{source.branch}"].values for source in found]
+            rows = arrays[spec.name] = _rows(
+                spec, found, columns, _precision(signature, spec, columns)
+            )
+            arrays[spec.counts] = self._lengths(spec, block)
+            # A user who names our own unit is believed.
+            doubted = {unit for unit, s in zip(spec.units, found, strict=True) if s.scale != 1}
+            units.check(signature, spec, rows, doubted, at_start=first == 0)
         if self._truth:
-            truth = self._signature.truth
+            truth = signature.truth
             values = block[f"{truth.per}/{self._truth}"].values
-            arrays[truth.name] = _labels(self._signature, self._truth, values)
-        return arrays
+            arrays[truth.name] = _labels(truth, len(signature.classes), self._truth, values)
+        if self._answers:
+            spec, per = answer_input(signature), signature.outputs[0].per
+            columns = [block[f"{per}/{source.branch}"].values for source in self._answers]
+            arrays[spec.name] = _rows(spec, self._answers, columns, np.float64)
+        kept = {name: _carried(name, block[f"/{name}"], each) for name, each in self._kept.items()}
+        runs = _first_of_each(block[f"/{self._run}"]) if self._run else None
+        chunk = Chunk(path, signature, first + np.arange(events_in(block)), arrays, kept, runs=runs)
+        variables = {name: self._values(each, block) for name, each in self._variables.items()}
+        return self._selection.apply(chunk, variables) if variables else chunk
+
+    def _values(self, variable: Source | Input, block: Block) -> Column:
+        if isinstance(variable, Input):
+            return Column(self._lengths(variable, block))
+        values = filled((column := block[f"/{variable.branch}"]).values)
+        if variable.part is not None:
+            values = values[:, variable.part] if len(values) else values.ravel()
+        return replace(column, values=values)
 
 
-def _filled(values: NDArray[Any]) -> NDArray[Any]:
-    """A missing number is NaN."""
-    if isinstance(values, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(values), np.nan, values.data)
-    return values
+def _truth_branch(signature: Signature, layout: Layout, table: Table, wanted: Wanted) -> str | None:
+    truth = signature.truth
+    present = truth.name in (*layout.branches, *table.fields, *table.unreadable)
+    if not wanted.truth or (wanted.truth == "optional" and not present):
+        return None
+    if not truth.name:
+        raise UsageError("this model has no truth that a file could give")
+    return branch_for(truth.name, layout, table)
 
 
-def _writable(values: NDArray[Any]) -> NDArray[Any]:
-    """A carried branch with every digit, in a type and byte order that all formats can store."""
-    blank, least = (np.nan, np.float32) if values.dtype.kind == "f" else (0, np.bool_)
-    return np.asarray(np.ma.filled(values, blank), np.promote_types(values.dtype, least))
+def _run_branch(layout: Layout, table: Table) -> str | None:
+    if "run" in layout.branches:
+        return branch_for("run", layout, table)
+    return next(filter(identifiers.numbers_runs, table.fields), None)
 
 
-def _rows(spec: Input, found: list[Source], columns: list[Column]) -> Floats:
-    rows = np.empty((len(columns[0].values), len(found)), np.float32)
-    for index, (source, column) in enumerate(zip(found, columns, strict=True)):
-        values = column.values
+def _goes_with(name: str, spec: Input) -> bool:
+    return name.lower().startswith(spec.name.removesuffix("s")) or identifiers.names_row(
+        name, spec.name
+    )
+
+
+def _first_of_each(column: Column) -> Ints:
+    """One whole number an event, or -1 where it has none."""
+    numbers, present = np.full(column.events, -1), column.lengths > 0
+    numbers[present] = np.ma.filled(column.values[column.starts[:-1][present]], -1)
+    return numbers
+
+
+def _carried(name: str, column: Column, has_nulls: bool) -> Column:
+    """A branch with every digit, in a type and byte order that all formats can store."""
+    least = np.float32 if column.values.dtype.kind == "f" else np.bool_
+    values = column.values.astype(np.promote_types(column.values.dtype, least), copy=False)
+    values = np.ma.asarray(values) if has_nulls else np.asarray(values)
+    return replace(column, values=values, counter=f"n_{name}")
+
+
+def _precision(signature: Signature, spec: Input, columns: list[NDArray[Any]]) -> type[Any]:
+    """Times keep their digits until validation has subtracted their origin.
+
+    Times that are float32 stay so, for validation to refuse those that have already lost too many.
+    """
+    times = [each.dtype for each, unit in zip(columns, spec.units, strict=True) if unit == "ns"]
+    coarse = any(dtype.kind == "f" and dtype.itemsize < 8 for dtype in times)
+    return np.float64 if signature.time_origin and times and not coarse else np.float32
+
+
+def _rows(
+    spec: Input, found: list[Source], columns: list[NDArray[Any]], dtype: type[Any]
+) -> NDArray[Any]:
+    rows = np.empty((len(columns[0]), len(found)), dtype)
+    for index, (source, values) in enumerate(zip(found, columns, strict=True)):
         if not len(values):
             break
         if source.part is not None:
@@ -162,30 +268,22 @@ def _rows(spec: Input, found: list[Source], columns: list[Column]) -> Floats:
             values = values[:, source.part]
         # What float32 cannot hold becomes infinite, and is then refused or flagged as such.
         with np.errstate(over="ignore", invalid="ignore"):
-            rows[:, index] = values * np.float64(source.scale) if source.scale else values
+            rows[:, index] = values.astype(np.float64) * source.scale if source.scale else values
     return rows
 
 
-def _check_units(spec: Input, found: list[Source], rows: Floats, at_start: bool) -> None:
-    """A user who names our own unit is believed."""
-    doubted = {unit for unit, source in zip(spec.units, found, strict=True) if source.scale != 1}
-    if "GeV" in doubted:
-        units.check_momenta(spec, rows, at_start)
-    elif at_start:
-        for unit in sorted(doubted):
-            units.warn_if_small(spec, rows, unit)
-
-
-def _labels(signature: Signature, branch: str, values: NDArray[Any]) -> Ints:
-    is_pdg = signature.truth.name == "pdg"
+def _labels(truth: Output, classes: int, branch: str, values: NDArray[Any]) -> NDArray[Any]:
+    if truth.dtype == "float32":
+        return values.astype(np.float32)
+    is_pdg = truth.name == "pdg"
     if is_pdg:
         values = np.where(np.isnan(values), 0, values)
     with np.errstate(invalid="ignore"):
         labels = values.astype(np.int64)
-    wrong = labels != values
-    if not is_pdg:
-        wrong |= (labels < 0) | (labels >= len(signature.classes))
+    wrong, needed = labels != values, "a PDG code, or 0" if is_pdg else "a whole number"
+    if classes and not is_pdg:
+        wrong |= (labels < 0) | (labels >= classes)
+        needed = f"a class from 0 to {classes - 1}"
     if wrong.any():
-        needed = "a PDG code, or 0" if is_pdg else f"a class from 0 to {len(signature.classes) - 1}"
         raise UsageError(f"{quoted(branch)} holds {values[wrong][0]}; each row needs {needed}")
     return labels

@@ -1,18 +1,14 @@
 """Where a file keeps each of a model's columns, and in which unit."""
 
 import difflib
-import fnmatch
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ringserve.analysis.files import units
-from ringserve.analysis.files.columns import Field
+from ringserve.analysis.files.columns import Table
 from ringserve.batch import Input, Signature, UsageError, quoted
 
-_EVENT_ID = re.compile(r"run|event|evt|lumi", re.IGNORECASE)
-_TRACK_ID = re.compile(r"(track|trk).*(id|key)$", re.IGNORECASE)
 _MOST_LISTED = 40
 
 
@@ -30,13 +26,20 @@ class Layout:
     units
         The file's units, as ``["MeV", "cm"]``; ``"cluster=cm"`` or ``"hits_z=cm"`` narrows one.
     entries
-        Read no more events than this.
+        Read no more events than this, from all the files together.
+    select
+        An expression over the branches. Events that fail it are left out, and tracks that fail it
+        lose their label.
+    weight
+        The branch, or an expression, with a weight for each event or each labelled row.
     """
 
     tree: str | None = None
     branches: Mapping[str, str] = field(default_factory=dict)
     units: Sequence[str] = ()
     entries: int | None = None
+    select: str | None = None
+    weight: str | None = None
 
 
 class Source(NamedTuple):
@@ -51,11 +54,18 @@ class Source(NamedTuple):
 
 def check_names(signature: Signature, layout: Layout) -> None:
     """Refuse a ``--branch`` or ``--unit`` for a name that the model does not have."""
-    columns = [name for spec in signature.inputs for name in (spec.name, *_own_names(spec))]
-    others = [signature.truth.name, *(spec.counts for spec in signature.inputs)]
+    if signature.tensors:
+        raise UsageError(
+            "a plain ONNX model takes tensors and not events, so it cannot be used with event "
+            "files; serve it, and call it with a Triton client"
+        )
+    columns = [name for spec in signature.inputs for name in (spec.name, *own_names(spec))]
+    answer = answer_input(signature)
+    others = [spec.counts for spec in signature.inputs] + ["event", "run", answer.name]
+    others += [signature.truth.name] if signature.truth.name else []
     scopes = [scope for scope, _, _ in _stated_units(layout) if scope]
     for option, given, known in (
-        ("--branch", list(layout.branches), columns + others),
+        ("--branch", [b for b in layout.branches if b not in own_names(answer)], columns + others),
         ("--unit", scopes, columns),
     ):
         for name in given:
@@ -66,69 +76,85 @@ def check_names(signature: Signature, layout: Layout) -> None:
                 )
 
 
-def sources(spec: Input, layout: Layout, fields: Mapping[str, Field]) -> list[Source]:
+def answer_input(signature: Signature) -> Input:
+    """The model's first output, described as an input so that a file's copy of it can be read."""
+    first = signature.outputs[0]
+    return Input(first.name, "", first.columns, ("",) * len(first.columns), 0)
+
+
+def largest_input(signature: Signature) -> Input:
+    """The hits, or whatever else an event can have most of."""
+    return max(signature.inputs, key=lambda spec: spec.max_per_event)
+
+
+def named_branches(layout: Layout, ours: str) -> list[str]:
+    """The branches that the user listed for ``ours``, or else that name itself."""
+    return [name.strip() for name in layout.branches.get(ours, ours).split(",")]
+
+
+def sources(spec: Input, layout: Layout, table: Table) -> list[Source]:
     """Find each column of ``spec``: ``hits_x``, ``hits.x``, or a place in the rows of ``hits``."""
-    whole = [name.strip() for name in layout.branches.get(spec.name, spec.name).split(",")]
+    whole = named_branches(layout, spec.name)
     if len(whole) not in (1, len(spec.columns)):
         raise UsageError(
             f"--branch {spec.name}= needs one branch for each of {', '.join(spec.columns)}"
         )
     found = []
-    for index, (column, ours) in enumerate(zip(spec.columns, _own_names(spec), strict=True)):
+    for index, (column, ours) in enumerate(zip(spec.columns, own_names(spec), strict=True)):
         scale = _scale(spec, index, layout)
         if ours in layout.branches:
             choices = [layout.branches[ours]]
         elif len(whole) > 1:
             choices = [whole[index]]
-        elif whole[0] in fields and fields[whole[0]].depth == 2:
+        elif whole[0] in table.fields and table.fields[whole[0]].depth == 2:
             found.append(Source(whole[0], index, scale))
             continue
         else:
             choices = [f"{whole[0]}_{column}", f"{whole[0]}.{column}"]
-        found.append(Source(find(ours, choices, fields), None, scale))
+            if len(spec.columns) == 1 or whole[0] in table.unreadable:
+                choices.append(whole[0])
+        remedy = f"name one with --branch {ours}=NAME, or use a model for this file's detector"
+        found.append(Source(find(choices, table, remedy), None, scale))
     return found
 
 
-def find(ours: str, choices: Sequence[str], fields: Mapping[str, Field]) -> str:
+def find(choices: Sequence[str], table: Table, remedy: str) -> str:
     """The first of ``choices`` that the file has, which must be one number a row."""
     for name in choices:
-        if name in fields:
-            if fields[name].depth == 2:
-                raise UsageError(f"{quoted(name)} has several numbers a row and {ours} needs one")
+        if name in table.fields:
+            # A flat file's two axes may as well be events and their padded rows.
+            if table.fields[name].depth == 2 and table.events is not None:
+                raise UsageError(f"{quoted(name)} has several numbers a row, where one is needed")
             return name
-    otherwise = "" if ours == "pdg" else ", or use a model for this file's detector"
+    check_readable(choices, table)
     raise UsageError(
-        f"it has no numeric branch {quoted(choices[0])}, so name one with --branch {ours}=NAME"
-        f"{otherwise}; {_listing(choices[0], fields)}"
+        f"it has no branch {quoted(choices[0])}, so {remedy}; {listing(choices[0], table)}"
     )
 
 
-def identifiers(fields: Mapping[str, Field], patterns: Iterable[str]) -> list[str]:
-    """The branches that say which event or track a row is, and those that ``patterns`` match."""
-    kept = [
-        name
-        for name, (dtype, depth) in fields.items()
-        if (depth == 0 and (dtype.kind in "iu" or _EVENT_ID.search(name)))
-        or (depth < 2 and _TRACK_ID.search(name))
-    ]
-    for pattern in patterns:
-        matches = [pattern] if pattern in fields else fnmatch.filter(fields, pattern)
-        if not matches:
-            raise UsageError(
-                f"--keep {quoted(pattern)} matches no numeric branch; {_listing(pattern, fields)}"
-            )
-        kept += matches
-    return list(dict.fromkeys(kept))
+def branch_for(ours: str, layout: Layout, table: Table) -> str:
+    """The one branch that holds ``ours``, such as the truth or an input's counts."""
+    return find([layout.branches.get(ours, ours)], table, f"name one with --branch {ours}=NAME")
 
 
-def _listing(sought: str, fields: Mapping[str, Field]) -> str:
-    if len(fields) <= _MOST_LISTED:
-        return f"it has {', '.join(map(quoted, fields)) or 'none'}"
-    nearest = difflib.get_close_matches(sought, fields, _MOST_LISTED, cutoff=0)
-    return f"the nearest of its {len(fields)} are {', '.join(map(quoted, nearest))}"
+def check_readable(names: Sequence[str], table: Table) -> None:
+    """Say why, if one of ``names`` is in the file and cannot be used."""
+    for name in names:
+        if name in table.unreadable:
+            raise UsageError(f"its branch {quoted(name)} {table.unreadable[name]}")
 
 
-def _own_names(spec: Input) -> list[str]:
+def listing(sought: str, table: Table) -> str:
+    """The file's branches, or the most alike if there are many."""
+    names = [*table.fields, *table.unreadable]
+    if len(names) <= _MOST_LISTED:
+        return f"it has {', '.join(map(quoted, names)) or 'none'}"
+    nearest = difflib.get_close_matches(sought, names, _MOST_LISTED, cutoff=0)
+    return f"the nearest of its {len(names)} are {', '.join(map(quoted, nearest))}"
+
+
+def own_names(spec: Input) -> list[str]:
+    """What ringserve calls each column in a file."""
     return [f"{spec.name}_{column}" for column in spec.columns]
 
 
@@ -139,7 +165,7 @@ def _stated_units(layout: Layout) -> list[tuple[str, str, float]]:
 
 
 def _scale(spec: Input, index: int, layout: Layout) -> float | None:
-    ours, unit, stated = _own_names(spec)[index], spec.units[index], _stated_units(layout)
+    ours, unit, stated = own_names(spec)[index], spec.units[index], _stated_units(layout)
     if any(scope == ours and measures != unit for scope, measures, _ in stated):
         raise UsageError(f"--unit: {ours} takes a unit like {unit}" if unit else f"{ours} has none")
     for narrowest in (ours, spec.name, ""):

@@ -3,7 +3,8 @@
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Collection, Iterable, Iterator
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from ringserve.analysis.files.columns import Block, Column, Field
+from ringserve.analysis.files.columns import Block, Column, Field, flag_nulls, unknown_type
 
 
 class Table:
@@ -22,15 +23,30 @@ class Table:
 
     def __init__(self, file: BinaryIO, tree: str | None) -> None:
         self._archive = np.load(file, allow_pickle=False)
+        self.note: str = self._archive.zip.comment.decode(errors="replace")
         self.fields: dict[str, Field] = {}
+        self.unreadable: dict[str, str] = {}
+        self.shapes: dict[str, tuple[int, ...]] = {}
         for member in self._archive.zip.namelist():
-            if member.endswith(".npy"):
-                with self._archive.zip.open(member) as stream:
-                    old = npy.read_magic(stream) == (1, 0)
-                    header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-                    shape, _, dtype = header(stream)
-                if dtype.kind in "biuf" and len(shape) in (1, 2):
-                    self.fields[member.removesuffix(".npy")] = Field(dtype, 2 * (len(shape) - 1))
+            if (name := member.removesuffix(".npy")) == member:
+                continue
+            try:
+                shape, dtype = self._header(member)
+            except (ValueError, zipfile.BadZipFile, zlib.error):
+                self.unreadable[name] = "is damaged"
+                continue
+            if dtype.kind in "biuf" and 1 <= len(shape) <= 3:
+                self.fields[name] = Field(dtype, 0 if len(shape) == 1 else 2)
+                self.shapes[name] = shape
+            else:
+                self.unreadable[name] = unknown_type(f"{dtype}{list(shape)}")
+
+    def _header(self, member: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        with self._archive.zip.open(member) as stream:
+            old = npy.read_magic(stream) == (1, 0)
+            header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+            shape, _, dtype = header(stream)
+        return shape, dtype
 
     def blocks(self, names: Collection[str]) -> Iterator[Block]:
         yield {name: Column(self._archive[name]) for name in names}
@@ -53,10 +69,10 @@ class _Spool:
         shutil.copyfileobj(self.file, member)
 
 
-def write(path: Path, blocks: Iterable[Block], note: str) -> None:
+def write(path: Path, blocks: Iterable[Block], note: Callable[[], str]) -> None:
     with ExitStack() as stack:
         spools: dict[str, _Spool] = {}
-        for block in blocks:
+        for block in map(flag_nulls, blocks):
             arrays = {name: column.values for name, column in block.items()}
             arrays |= {c.counter: c.counts for c in block.values() if c.counts is not None}
             for name, values in arrays.items():
@@ -66,7 +82,7 @@ def write(path: Path, blocks: Iterable[Block], note: str) -> None:
                 spools[name].file.write(values.astype(spools[name].dtype, copy=False).tobytes())
                 spools[name].rows += len(values)
         with zipfile.ZipFile(path, "w") as archive:
-            archive.comment = note.encode()
+            archive.comment = note().encode()
             for name, spool in spools.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     spool.copy_to(member)

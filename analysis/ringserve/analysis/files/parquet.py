@@ -1,6 +1,6 @@
 """Parquet: one row an event, with list columns. A struct's members are named ``hits.x``."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,9 +17,12 @@ from ringserve.analysis.files.columns import (
     Field,
     as_table,
     split_parts,
+    unknown_type,
 )
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+# A column of lists that are all empty is written with the type null.
+_NUMBERS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null)
 
 
 class Table:
@@ -30,23 +33,27 @@ class Table:
             file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
         )
         self.events: int | None = self._file.metadata.num_rows
+        stored = self._file.metadata.metadata or {}
+        self.note: str = stored.get(NOTE.encode(), b"").decode(errors="replace")
         self.fields: dict[str, Field] = {}
+        self.unreadable: dict[str, str] = {}
         self._paths: dict[str, tuple[str, ...]] = {}
         for column in self._file.schema_arrow:
-            self._describe((column.name,), column.type, 0)
+            self._describe((column.name,), column.type, ())
 
-    def _describe(self, path: tuple[str, ...], kind: Any, depth: int) -> None:
-        kind = getattr(kind, "storage_type", kind)
+    def _describe(self, path: tuple[str, ...], kind: Any, lists: tuple[bool, ...]) -> None:
+        """``lists`` says of each enclosing list whether its length is fixed."""
+        kind, name = getattr(kind, "storage_type", kind), ".".join(path)
         if isinstance(kind, pa.StructType):
             for member in kind:
-                self._describe((*path, member.name), member.type, depth)
+                self._describe((*path, member.name), member.type, lists)
         elif isinstance(kind, _LISTS):
-            self._describe(path, kind.value_type, depth + 1)
-        elif depth <= 2 and (
-            pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
-        ):
-            self.fields[".".join(path)] = Field(np.dtype(kind.to_pandas_dtype()), depth)
-            self._paths[".".join(path)] = path
+            self._describe(path, kind.value_type, (*lists, isinstance(kind, pa.FixedSizeListType)))
+        elif len(lists) <= 2 and any(is_kind(kind) for is_kind in _NUMBERS):
+            dtype = np.dtype(float if pa.types.is_null(kind) else kind.to_pandas_dtype())
+            self.fields[name], self._paths[name] = Field(dtype, len(lists), any(lists[:1])), path
+        else:
+            self.unreadable[name] = unknown_type(f"{'list of ' * len(lists)}{kind}")
 
     def blocks(self, names: Collection[str]) -> Iterator[Block]:
         columns = list(dict.fromkeys(self._paths[name][0] for name in names))
@@ -75,6 +82,8 @@ class Table:
                 array = array.flatten()
             else:
                 break
+        if pa.types.is_null(array.type):
+            array = array.cast(pa.float64())
         values = array.drop_null().to_numpy(zero_copy_only=False)
         if array.null_count:
             present, values = values, np.ma.MaskedArray(np.zeros(len(array), values.dtype), True)
@@ -93,17 +102,16 @@ def _lengths(lists: Any) -> Any:
     return (lengths * lists.is_valid().to_numpy(zero_copy_only=False)).astype(np.int64)
 
 
-def write(path: Path, blocks: Iterable[Block], note: str) -> None:
+def write(path: Path, blocks: Iterable[Block], note: Callable[[], str]) -> None:
     tables = (pa.table({n: _array(c) for n, c in split_parts(b).items()}) for b in blocks)
     first = next(tables)
     # Measured numbers seldom repeat, so a dictionary only costs time.
     with pq.ParquetWriter(
         path, first.schema, use_dictionary=False, write_page_checksum=True
     ) as writer:
-        if note:
-            writer.add_key_value_metadata({NOTE: note})
         for table in chain([first], tables):
             writer.write_table(table)
+        writer.add_key_value_metadata({NOTE: note()})
 
 
 def _array(column: Column) -> Any:

@@ -1,165 +1,153 @@
 """From a file of any format to chunks of the arrays that a model takes."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from importlib import import_module
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Literal
 
 import numpy as np
 
-from ringserve.analysis.files import layout as layouts
-from ringserve.analysis.files.columns import BLOCK_VALUES, Block, Table, between, events_in, regroup
-from ringserve.analysis.files.decoding import Decoder
-from ringserve.analysis.files.layout import Layout
-from ringserve.analysis.files.writer import columns_of
-from ringserve.batch import (
-    UNLIMITED,
-    Arrays,
-    Ints,
-    RingserveError,
-    Signature,
-    UsageError,
-    concatenate,
-    validate,
+from ringserve.analysis.files import flat, grouping, identifiers, locations, npz
+from ringserve.analysis.files.chunk import Chunk
+from ringserve.analysis.files.columns import (
+    BLOCK_VALUES,
+    Block,
+    Column,
+    Table,
+    between,
+    events_in,
+    regroup,
 )
+from ringserve.analysis.files.decoding import Decoder, Wanted
+from ringserve.analysis.files.formats import blaming, open_table
+from ringserve.analysis.files.layout import Layout, check_names
+from ringserve.batch import Ints, Signature, UsageError
 
 # Within a server's default limit, so that a chunk can be one request.
 CHUNK_EVENTS = 4096
-_MODULE_BY_MAGIC = {b"root": "root", b"PAR1": "parquet", b"PK\x03\x04": "npz", b"PK\x05\x06": "npz"}
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """Neighbouring events of a file, from the entry ``first``."""
-
-    first: int
-    events: int
-    arrays: Arrays
-    """The model's inputs and their counts, and the truth if it was asked for."""
-    kept: Block
-    """Identifiers, under the file's own names."""
-
-    def between(self, signature: Signature, first: int, last: int) -> "Chunk":
-        """Some of these events, counted from the chunk's start."""
-        columns = between(columns_of(signature, self.arrays), first, last)
-        arrays = {name: column.values for name, column in columns.items()}
-        arrays |= {spec.counts: self.arrays[spec.counts][first:last] for spec in signature.inputs}
-        return Chunk(self.first + first, last - first, arrays, between(self.kept, first, last))
 
 
 class EventFile:
     """A ROOT, Parquet or ``.npz`` file, read in chunks as a model's inputs.
 
-    The same events are cut into the same chunks whatever the format, so that a model's answers
-    agree to the last bit.
-
     Parameters
     ----------
     path
-        Its format is told from its contents.
+        A path or an address. Its format is told from its contents.
     signature
         The model's.
     layout
-        The file's own tree, branch names and units.
+        The file's own tree, branch names and units, and any selection and weight.
     truth
-        Whether to read ``pdg`` or ``label`` too.
+        Whether to read ``pdg`` or ``label`` too; with ``"optional"``, only if the file has it.
     keep
         If not None, chunks carry the file's identifiers and the branches that these patterns match.
+    answers
+        Whether to read the model's first output too, as another program computed it.
+    extra
+        Branches or expressions to give as `Chunk.extra`.
+    runs
+        Whether to give `Chunk.runs`.
 
     Raises
     ------
     UsageError
-        Here or while reading, if the file is damaged, empty or does not suit the model.
+        Here or while reading, if the file is damaged or does not suit the model.
     """
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: locations.Location,
         signature: Signature,
         layout: Layout | None = None,
         *,
-        truth: bool = False,
+        truth: bool | Literal["optional"] = False,
         keep: Iterable[str] | None = None,
+        answers: bool = False,
+        extra: Sequence[str] = (),
+        runs: bool = False,
     ) -> None:
-        self.path, self.signature, self._layout = Path(path), signature, layout or Layout()
-        layouts.check_names(signature, self._layout)
-        with self._open() as table:
-            self._decoder = Decoder(signature, self._layout, table, truth, keep)
-            self.events = self._decoder.count_events(table)
-            if self._layout.entries is not None:
-                self.events = min(self.events, self._layout.entries)
-            if self.events <= 0:
-                raise UsageError("it holds no events")
+        self.name, self.signature = locations.shown(os.fspath(path)), signature
+        self.path = Path(path)
+        self._layout, self._opener = layout or Layout(), locations.Opener(os.fspath(path))
+        self._wanted = Wanted(truth, None if keep is None else list(keep), answers, extra, runs)
+        check_names(signature, self._layout)
+        self.events = 0
+        """How many there are, before any selection."""
+        self._kept: Block = {}
+        with self._open(verify=True) as table:
+            # A skim that nothing passed may have lost its branches along with its entries.
+            if table.events:
+                self._decoder = Decoder(signature, self._layout, table, self._wanted)
+                limit = self._layout.entries
+                self.events = table.events if limit is None else max(min(table.events, limit), 0)
+            elif keep is not None:
+                self._kept = self._no_identifiers(table)
 
     def chunks(self, most_events: int = CHUNK_EVENTS) -> Iterator[Chunk]:
-        """The events in order, a few MB and at most ``most_events`` at a time."""
+        """The selected events in order, a few MB and at most ``most_events`` at a time."""
 
         def cost(block: Block) -> Ints:
             return np.maximum(self._decoder.sizes(block), BLOCK_VALUES // most_events)
 
+        if not self.events:
+            return
         first = 0
         with self._open() as table:
             for block in regroup(self._blocks(table), cost):
-                arrays = self._decoder.decode(block, first)
-                yield Chunk(first, events_in(block), arrays, self._decoder.kept(block))
+                if (chunk := self._decoder.decode(block, self.name, first)).events:
+                    yield chunk
                 first += events_in(block)
             if first != self.events:
                 raise ValueError(f"only {first:,} of its {self.events:,} events are there")
 
+    def no_events(self) -> Chunk:
+        """What stands for a file without events, so that its output can still have columns."""
+        arrays = {s.name: np.empty((0, len(s.columns)), np.float32) for s in self.signature.inputs}
+        counts = {spec.counts: np.empty(0, np.int64) for spec in self.signature.inputs}
+        return Chunk(self.name, self.signature, np.arange(0), arrays | counts, self._kept)
+
     def entry(self, number: int) -> Chunk:
         """One event."""
-        if not 0 <= number < self.events:
-            raise UsageError(f"{self.path}: its entries run from 0 to {self.events - 1}")
-        chunk = next(chunk for chunk in self.chunks() if chunk.first + chunk.events > number)
-        return chunk.between(self.signature, number - chunk.first, number - chunk.first + 1)
+        for chunk in self.chunks() if 0 <= number < self.events else ():
+            if number in chunk.entries:
+                return chunk.of_events(chunk.entries == number)
+        raise UsageError(f"{self.name}: it has {self.events:,} entries, and no entry {number}")
+
+    def _no_identifiers(self, table: Table) -> Block:
+        names = identifiers.candidates(table, self.signature.outputs[0].per)
+        for pattern in self._wanted.keep or ():
+            with suppress(UsageError):
+                names += identifiers.matching(table, [pattern])
+        counters = {spec.counts for spec in self.signature.inputs}
+        return {
+            name: Column(
+                np.empty(0, field.dtype.newbyteorder("=")),
+                np.arange(0) if field.depth else None,
+                f"n_{name}",
+            )
+            for name in names
+            if name not in counters and (field := table.fields[name]).depth < 2
+        }
 
     def _blocks(self, table: Table) -> Iterator[Block]:
         first = 0
         for raw in table.blocks(self._decoder.branches):
-            block = self._decoder.align(raw, first)
-            yield between(block, 0, min(events_in(block), self.events - first))
-            if (first := first + events_in(block)) >= self.events:
+            raw = between(raw, 0, min(events_in(raw), self.events - first))
+            yield self._decoder.align(raw, first)
+            if (first := first + events_in(raw)) >= self.events:
                 return
 
     @contextmanager
-    def _open(self) -> Iterator[Table]:
-        with self.path.open("rb") as file:
-            try:
-                yield _table(file, self._layout.tree)
-            except RingserveError as error:
-                raise UsageError(f"{self.path}: {error}") from error
-            except (ImportError, MemoryError):
-                raise
-            except Exception as error:
-                # Each library has its own errors for bad bytes, and some have many lines.
-                reason = ascii(" ".join(str(error).split())[:200])[1:-1] or type(error).__name__
-                raise UsageError(f"{self.path}: it is truncated or damaged ({reason})") from error
-
-
-def _table(file: BinaryIO, tree: str | None) -> Table:
-    magic = file.read(4)
-    file.seek(0)
-    if magic not in _MODULE_BY_MAGIC:
-        raise UsageError("it is not a ROOT, Parquet or .npz file" if magic else "it is empty")
-    table: Table = import_module(f"{__package__}.{_MODULE_BY_MAGIC[magic]}").Table(file, tree)
-    return table
-
-
-def read_events(
-    path: str | os.PathLike[str],
-    signature: Signature,
-    layout: Layout | None = None,
-    *,
-    truth: bool = False,
-) -> Arrays:
-    """Read a whole file as a model's inputs and their counts. The arguments are `EventFile`'s."""
-    file = EventFile(path, signature, layout, truth=truth)
-    arrays = concatenate([chunk.arrays for chunk in file.chunks()])
-    try:
-        validate(signature, {name: arrays[name] for name in signature.arrays}, UNLIMITED)
-    except RingserveError as error:
-        raise UsageError(f"{path}: {error}") from error
-    return arrays
+    def _open(self, verify: bool = False) -> Iterator[Table]:
+        """The file, as a table with one entry an event."""
+        with blaming(self.name, "it cannot be opened"):
+            file = self._opener.open()
+        with file, blaming(self.name):
+            table = open_table(file, self._layout.tree, verify)
+            if isinstance(table, npz.Table):
+                table = flat.by_event(table, self.signature, self._layout)
+            elif table.events and grouping.has_one_row_a_hit(table, self.signature, self._layout):
+                table = grouping.Grouped(table, self.signature, self._layout)
+            yield table

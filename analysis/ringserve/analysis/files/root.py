@@ -1,7 +1,7 @@
 """ROOT: a TTree or an RNTuple with one entry an event."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -10,6 +10,7 @@ import awkward as ak
 import numpy as np
 import uproot
 
+from ringserve.analysis.files import root_leaves
 from ringserve.analysis.files.columns import (
     BLOCK_VALUES,
     NOTE,
@@ -17,12 +18,14 @@ from ringserve.analysis.files.columns import (
     Column,
     Field,
     as_table,
+    events_in,
+    flag_nulls,
     split_parts,
+    unknown_type,
 )
 from ringserve.batch import UsageError, edges_within, quoted
 
 TREE = "events"
-_NUMBERS = uproot.interpretation.numerical.Numerical
 # Most TTrees are zlib-compressed, and Python's zlib takes longer over an event than `rich1` does.
 # ISA-L takes half as long. The public `uproot.ZLIB.library` reaches only the writer.
 uproot.compression._decompress_ZLIB.library = "isal"
@@ -32,39 +35,91 @@ class Table:
     """Reads whole baskets or clusters, each once, since they cannot be unpacked in part."""
 
     def __init__(self, file: BinaryIO, tree: str | None) -> None:
+        file.seek(0, os.SEEK_END)
+        size = file.tell()
         directory = uproot.open(file, array_cache=None, use_threads=False)
-        if (size := os.fstat(file.fileno()).st_size) < directory.file.fEND:
+        if size < directory.file.fEND:
             raise ValueError(f"it has {size:,} of its {directory.file.fEND:,} bytes")
+        stamped = directory.classnames(recursive=False, cycle=False).get(NOTE) == "TObjString"
+        self.note = str(directory[NOTE]) if stamped else ""
         self._tree = directory[_choose(directory, tree)]
         self._is_rntuple = isinstance(self._tree, uproot.behaviors.RNTuple.RNTuple)
         self.events: int | None = int(self._tree.num_entries)
+        self.fields: dict[str, Field] = {}
+        self.unreadable: dict[str, str] = {}
         if self._is_rntuple:
-            self._paths = dict(_leaves(self._tree.to_akform()[0], (), 0))
-            self.fields = {".".join(path): field for path, field in self._paths.items()}
+            self._paths: dict[str, tuple[str, ...]] = {}
+            self._describe_fields()
         else:
-            self._branches = _by_name(self._tree)
-            described = {name: _field(branch) for name, branch in self._branches.items()}
-            self.fields = {name: field for name, field in described.items() if field}
+            self._leaves: dict[str, root_leaves.Leaf] = {}
+            self._describe_branches()
+
+    def _describe_branches(self) -> None:
+        branches = _by_name(self._tree)
+        # Branches that were filled one by one leave the tree's own count at zero.
+        self.events = self.events or max((b.num_entries for b in branches.values()), default=0)
+        for name, branch in branches.items():
+            try:
+                leaves = root_leaves.leaves_of(name, branch)
+            except Exception:
+                leaves = {}
+            if not leaves:
+                self.unreadable[name] = unknown_type(root_leaves.type_name(branch))
+            for full, leaf in leaves.items():
+                if isinstance(leaf, str):
+                    self.unreadable[full] = unknown_type(leaf)
+                elif branch.num_entries != self.events:
+                    self.unreadable[full] = (
+                        f"was filled for {branch.num_entries:,} entries "
+                        f"and its tree has {self.events:,}"
+                    )
+                else:
+                    self.fields[full], self._leaves[full] = leaf.field, leaf
+
+    def _describe_fields(self) -> None:
+        try:
+            forms = [self._tree.to_akform()[0]]
+        except Exception:
+            forms = []
+            for field in self._tree.fields:
+                try:
+                    forms.append(field.to_akform()[0])
+                except Exception:
+                    self.unreadable[field.name] = unknown_type(field.typename)
+        for form in forms:
+            self._describe((), form, ())
+
+    def _describe(self, path: tuple[str, ...], form: Any, lists: tuple[bool, ...]) -> None:
+        """``lists`` says of each enclosing list whether its length is fixed."""
+        name = ".".join(path)
+        if form.is_record:
+            for member in form.fields:
+                self._describe((*path, member), form.content(member), lists)
+        elif form.parameter("__array__") or form.is_union or len(lists) > 2:
+            self.unreadable[name] = unknown_type(f"{'var * ' * len(lists)}{form.type}")
+        elif form.is_numpy:
+            self.fields[name] = Field(np.dtype(form.primitive), len(lists), any(lists[:1]))
+            self._paths[name] = path
+        elif form.is_list:
+            self._describe(path, form.content, (*lists, form.is_regular))
+        elif form.is_option or form.is_indexed:
+            self._describe(path, form.content, lists)
 
     def blocks(self, names: Collection[str]) -> Iterator[Block]:
         return self._clusters(names) if self._is_rntuple else self._baskets(names)
 
     def _baskets(self, names: Collection[str]) -> Iterator[Block]:
-        branches = {name: self._branches[name] for name in names}
-        sizes = {name: branch.uncompressed_bytes for name, branch in branches.items()}
-        edges = branches[max(sizes, key=sizes.__getitem__)].entry_offsets
+        leaves = {name: self._leaves[name] for name in names}
+        sizes = {name: leaf.branch.uncompressed_bytes for name, leaf in leaves.items()}
+        edges = leaves[max(sizes, key=sizes.__getitem__)].branch.entry_offsets
         for first, last in self._ranges(edges, sum(sizes.values()) / 4):
-            yield {
-                name: _column(name, branch.array(entry_start=first, entry_stop=last))
-                for name, branch in branches.items()
-            }
+            yield {name: _column(name, leaf.read(first, last)) for name, leaf in leaves.items()}
 
     def _clusters(self, names: Collection[str]) -> Iterator[Block]:
-        paths = {".".join(path): path for path in self._paths}
         edges = [cluster.num_first_entry for cluster in self._tree.cluster_summaries]
         for first, last in pairwise([*edges, self.events]):
             record = self._tree.arrays(filter_name=list(names), entry_start=first, entry_stop=last)
-            yield {name: _column(name, record[paths[name]]) for name in names}
+            yield {name: _column(name, record[self._paths[name]]) for name in names}
 
     def _ranges(self, edges: list[int], values: float) -> Iterator[tuple[int, int]]:
         """Runs of neighbouring baskets that hold about one block between them."""
@@ -93,29 +148,6 @@ def _by_name(tree: Any) -> dict[str, Any]:
     return branches
 
 
-def _field(branch: Any) -> Field | None:
-    kind = branch.interpretation
-    jagged = isinstance(kind, uproot.AsJagged)
-    numbers = kind.content if jagged else kind
-    if not isinstance(numbers, _NUMBERS) or numbers.to_dtype.base.kind not in "biuf":
-        return None
-    depth = jagged + numbers.to_dtype.ndim
-    return Field(numbers.to_dtype.base, depth) if depth <= 2 else None
-
-
-def _leaves(
-    form: Any, path: tuple[str, ...], depth: int
-) -> Iterator[tuple[tuple[str, ...], Field]]:
-    if form.is_record:
-        for name in form.fields:
-            yield from _leaves(form.content(name), (*path, name), depth)
-    elif form.is_numpy:
-        if depth <= 2 and not form.parameter("__array__"):
-            yield path, Field(np.dtype(form.primitive), depth)
-    elif form.is_list or form.is_option or form.is_indexed:
-        yield from _leaves(form.content, path, depth + form.is_list)
-
-
 def _column(name: str, array: Any) -> Column:
     lengths = []
     while array.ndim > 1:
@@ -127,19 +159,25 @@ def _column(name: str, array: Any) -> Column:
     return Column(values, lengths[0] if lengths else None)
 
 
-def write(path: Path, blocks: Iterable[Block], note: str, rntuple: bool = False) -> None:
-    columns = map(split_parts, blocks)
+def write(
+    path: Path, blocks: Iterable[Block], note: Callable[[], str], rntuple: bool = False
+) -> None:
+    columns = (flag_nulls(split_parts(block)) for block in blocks)
     first = next(columns)
     types = {name: _array(column).type.content for name, column in first.items()}
-    with uproot.recreate(path.open("w+b"), compression=uproot.ZSTD(1)) as file:
-        if note:
-            file[NOTE] = note
+    # Of ROOT's codecs zlib has a checksum and also shrinks floats. What does not shrink is stored
+    # bare, with no checksum, as LZ4 would store most of them.
+    compression = uproot.ZLIB(3)
+    compression.library = "isal"
+    with uproot.recreate(path.open("w+b"), compression=compression) as file:
         if rntuple:
             tree = file.mkrntuple(TREE, types)
         else:
             tree = file.mktree(TREE, types, counter_name=lambda name: first[name].counter)
-        for block in chain([first], columns):
+        for block in filter(events_in, chain([first], columns)):
             tree.extend({name: _array(column) for name, column in block.items()})
+        file.compression = None
+        file[NOTE] = note()
 
 
 def _array(column: Column) -> Any:

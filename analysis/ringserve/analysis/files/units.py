@@ -1,11 +1,14 @@
 """A file's units, and the signs that they are not what the user said."""
 
 import logging
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ringserve.analysis import merit
-from ringserve.batch import Floats, Input, UsageError, quoted
+from ringserve.batch import Input, Signature, UsageError, quoted
 
 # For each of our units, the size of the others that measure the same thing.
 _UNITS = {
@@ -35,7 +38,23 @@ def parse(name: str) -> tuple[str, float]:
     raise UsageError(f"unknown unit {quoted(name)}; use one of {', '.join(NAMES)}")
 
 
-def check_momenta(spec: Input, rows: Floats, at_start: bool) -> None:
+def check(
+    signature: Signature, spec: Input, rows: NDArray[Any], doubted: Collection[str], at_start: bool
+) -> None:
+    """Look for signs that ``rows`` are not in the ``doubted`` units.
+
+    The signs hold for a Cherenkov counter's tracks, and for the hits of a counter or a hit filter.
+    """
+    identifies = signature.truth.name == "pdg"
+    has_momenta = "momentum" in spec.columns or {"px", "py", "pz"} <= set(spec.columns)
+    if identifies and has_momenta and "GeV" in doubted:
+        _check_momenta(spec, rows, at_start)
+    elif at_start and not has_momenta and (identifies or "mask" in signature.every_output):
+        for unit in sorted(doubted):
+            _warn_if_small(spec, rows, unit)
+
+
+def _check_momenta(spec: Input, rows: NDArray[Any], at_start: bool) -> None:
     """Raise UsageError if the momenta, which should be in GeV by now, evidently are not.
 
     A few odd tracks at the end of a file say nothing, but at its start they may be all it has.
@@ -57,7 +76,7 @@ def check_momenta(spec: Input, rows: Floats, at_start: bool) -> None:
         )
 
 
-def warn_if_small(spec: Input, rows: Floats, unit: str) -> None:
+def _warn_if_small(spec: Input, rows: NDArray[Any], unit: str) -> None:
     """Warn if all the lengths, or all the times, are as small as they would be in cm or s."""
     columns = [index for index, each in enumerate(spec.units) if each == unit]
     if unit not in _LEAST_REACH or not columns or len(rows) < _ENOUGH_HITS:

@@ -2,27 +2,70 @@
 
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ringserve.analysis.files import stamp
+from ringserve.analysis.files.chunk import WEIGHT, judged_rows
 from ringserve.analysis.files.columns import Block, Column, regroup
+from ringserve.analysis.files.formats import blaming, open_table
+from ringserve.analysis.files.locations import FORMAT_BY_SUFFIX, Location
 from ringserve.batch import Arrays, Input, Ints, Output, Signature, UsageError
 
-_MODULE_BY_SUFFIX = {".root": "root", ".parquet": "parquet", ".pq": "parquet", ".npz": "npz"}
 
-
-def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
+def check_output(path: Path, inputs: Iterable[Location] = ()) -> None:
     """Refuse a path that cannot be written without harm, before any work is done."""
     # Resolved as `whole` does, which gets through a folder that is not there yet.
     target = path.resolve()
     if target.exists() and not target.is_file():
         raise UsageError(f"{path} is not a regular file; name a file to write")
-    if target.exists() and any(target.samefile(source) for source in inputs):
+    if target.exists() and identity(target) in map(identity, inputs):
         raise UsageError(f"{path} is the input; write to another file")
+
+
+def identity(location: Location) -> tuple[int, int] | None:
+    """The same for all the names of one file. None for an address or a missing file."""
+    try:
+        status = Path(location).stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def output_format(path: Path, rntuple: bool) -> str:
+    """The format that the suffix of ``path`` names."""
+    module = FORMAT_BY_SUFFIX.get(path.suffix.lower())
+    if module is None:
+        raise UsageError(f"{path} must end in .root, .parquet or .npz")
+    if rntuple and module != "root":
+        raise UsageError(f"--rntuple needs a .root file, not {path}")
+    return module
+
+
+def stamp_of(path: Path) -> dict[str, Any] | None:
+    """How ringserve made the file, or None unless it is still exactly as ringserve wrote it."""
+    try:
+        with blaming(str(path)), path.open("rb") as file:
+            note = open_table(file, None).note
+            return stamp.facts_in(note) if stamp.state(file, note) == "intact" else None
+    except UsageError:
+        return None
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse to replace what may be the only copy of somebody's data."""
+    target = path.resolve()
+    if target.is_file() and target.stat().st_size and stamp_of(target) is None:
+        raise UsageError(
+            f"{path} exists and has no intact ringserve stamp, so it may hold your own data; "
+            "write to another file, or pass --overwrite"
+        )
 
 
 @contextmanager
@@ -43,7 +86,8 @@ def columns_of(signature: Signature, arrays: Arrays) -> Block:
     """Those of ``arrays`` that the signature names, each with the counts of its rows."""
     counters = {spec.name: spec.counts for spec in signature.inputs}
     block = {}
-    specs: list[Input | Output] = [*signature.inputs, signature.truth, *signature.outputs]
+    specs: list[Input | Output] = [*signature.inputs, signature.truth]
+    specs += [Output(WEIGHT, judged_rows(signature)), *signature.answers(details=True)]
     for spec in specs:
         if spec.name in arrays:
             counter = counters[spec.per if isinstance(spec, Output) else spec.name]
@@ -52,20 +96,21 @@ def columns_of(signature: Signature, arrays: Arrays) -> Block:
 
 
 def write_columns(
-    path: Path, blocks: Iterable[Block], *, rntuple: bool = False, note: str = ""
+    path: Path,
+    blocks: Iterable[Block],
+    *,
+    rntuple: bool = False,
+    facts: Callable[[], Mapping[str, Any]] = dict,
 ) -> None:
     """Stream ``blocks``, of which there is at least one, to the format that the suffix names.
 
-    ``note`` says how they were made, and goes into the file's metadata.
+    ``facts`` is asked after the last block how they were made, for the file's stamp.
     """
-    module = _MODULE_BY_SUFFIX.get(path.suffix.lower())
-    if module is None:
-        raise UsageError(f"{path} must end in .root, .parquet or .npz")
-    if rntuple and module != "root":
-        raise UsageError(f"--rntuple needs a .root file, not {path}")
-    write = import_module(f"{__package__}.{module}").write
+    write = import_module(f"{__package__}.{output_format(path, rntuple)}").write
+    note = cache(lambda: stamp.unsealed(facts()))
     with whole(path) as partial:
         write(partial, regroup(blocks, _sizes), note, **({"rntuple": True} if rntuple else {}))
+        stamp.seal(partial, note())
 
 
 def write_events(

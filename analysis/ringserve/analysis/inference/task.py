@@ -1,0 +1,104 @@
+"""One input of ``ringserve infer``: answer it, unless an earlier run already has."""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from ringserve.analysis.files import EventFile, Layout, locations
+from ringserve.analysis.files.formats import blaming
+from ringserve.analysis.files.writer import check_replaceable, stamp_of
+from ringserve.analysis.inference import parts
+from ringserve.analysis.inference.answering import Job
+from ringserve.analysis.inference.output import Answers, infer_file
+from ringserve.analysis.inference.totals import Totals
+from ringserve.analysis.models import Model
+from ringserve.batch import InternalError, UsageError
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What is the same for all the inputs."""
+
+    layout: Layout = field(default_factory=Layout)
+    job: Job = field(default_factory=Job)
+    keep: Sequence[str] = ()
+    rntuple: bool = False
+    overwrite: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one input went."""
+
+    totals: Totals = field(default_factory=dict)
+    written: Path | None = None
+    skipped: bool = False
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    """``target`` is the only output, one output among many, or the folder to leave a part in."""
+
+    location: str
+    target: Path
+    role: Literal["only", "among many", "part"]
+    recipe: Recipe
+
+    def run(self, model: Model) -> Outcome:
+        """A fault of this file's own is an outcome. One that would fail every file is raised."""
+        try:
+            if self.role == "only":
+                return self._write(model)
+            return self._write_part(model) if self.role == "part" else self._write_once(model)
+        except UsageError as error:
+            return Outcome(failure=str(error))
+        except InternalError as error:
+            return Outcome(failure=f"{locations.shown(self.location)}: {error}")
+
+    def _open(self, model: Model) -> EventFile:
+        return EventFile(self.location, model.signature, self.recipe.layout, keep=self.recipe.keep)
+
+    def _write(self, model: Model, **facts: str) -> Outcome:
+        job, rntuple = self.recipe.job, self.recipe.rntuple
+        totals = infer_file(self._open(model), model, self.target, job, rntuple=rntuple, **facts)
+        return Outcome(totals, self.target)
+
+    def _write_once(self, model: Model) -> Outcome:
+        source, work = self._source(), self._fingerprint(model)
+        earlier = None if self.recipe.overwrite else stamp_of(self.target)
+        if earlier is None and not self.recipe.overwrite:
+            check_replaceable(self.target)
+        if earlier and earlier.get("work") == work:
+            return Outcome(earlier["totals"], self.target, skipped=True)
+        if earlier is not None and earlier.get("input") != source:
+            raise UsageError(
+                f"{self.target} does not hold answers for {source}; "
+                "write to another folder, or pass --overwrite"
+            )
+        return self._write(model, input=source, work=work)
+
+    def _write_part(self, model: Model) -> Outcome:
+        path = self.target / f"{self._fingerprint(model)}.part"
+        if (totals := parts.facts_of(path)) is not None:
+            return Outcome(totals, path, skipped=True)
+        answers = Answers(self._open(model), model, self.recipe.job)
+        parts.write_part(path, answers, answers.totals)
+        return Outcome(answers.totals(), path)
+
+    def _source(self) -> str:
+        remote = locations.is_address(self.location)
+        return locations.shown(self.location) if remote else os.path.realpath(self.location)
+
+    def _fingerprint(self, model: Model) -> str:
+        """The same only for the same model, options and input."""
+        with blaming(locations.shown(self.location), "it cannot be opened"):
+            version = locations.version_of(self.location)
+        recipe = self.recipe
+        work = [self._source(), self.location.partition("?")[2], version, model.provenance.checksum]
+        how = [asdict(recipe.layout), recipe.job.options, recipe.keep, recipe.rntuple]
+        return hashlib.sha256(json.dumps([work, how], sort_keys=True).encode()).hexdigest()[:32]
