@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ringserve.batch import Floats
+from ringserve.jit.processor import blocks_in_registers
 from ringserve.jit.vectors import WIDTH, at_least, full, load, step_kernel, store
 
 TOGETHER = 8
-"""Outputs that are summed at once: enough to hide the latency of a multiply-add."""
+"""The most outputs that are summed at once: enough to hide the latency of a multiply-add."""
 LINEAR, RELU = -math.inf, 0.0
 """Floors for `multiply`."""
 
@@ -28,14 +29,19 @@ def packed(weights: ArrayLike, bias: ArrayLike) -> Floats:
 @step_kernel
 def multiply(matrix: Floats, x: Floats, out: Floats, floor: float) -> None:
     """out[i] = max(floor, bias[i] + Σ weights[k, i] x[k]), for a multiple of `TOGETHER` rows."""
-    for first in range(0, len(out), TOGETHER):
-        w, i = matrix[first // WIDTH], first % WIDTH
-        a, b, c, d = full(w[0, i]), full(w[0, i + 1]), full(w[0, i + 2]), full(w[0, i + 3])
-        e, f, g, h = full(w[0, i + 4]), full(w[0, i + 5]), full(w[0, i + 6]), full(w[0, i + 7])
+    # Without AVX-512, eight sums would spill from the registers. Then only a to d are stored, and
+    # the compiler drops the others.
+    sums = 4 * blocks_in_registers()
+    for first in range(0, len(out), sums):
+        w, i, j = matrix[first // WIDTH], first % WIDTH, sums - 4
+        low, high = w[0][i:], w[0][i + j :]
+        a, b, c, d = full(low[0]), full(low[1]), full(low[2]), full(low[3])
+        e, f, g, h = full(high[0]), full(high[1]), full(high[2]), full(high[3])
         for k in range(len(x)):
-            v, row = load(x, k), w[np.uint64(k + 1)][i:]
-            a, b, c, d = a + v * row[0], b + v * row[1], c + v * row[2], d + v * row[3]
-            e, f, g, h = e + v * row[4], f + v * row[5], g + v * row[6], h + v * row[7]
+            v, low = load(x, k), w[np.uint64(k + 1)][i:]
+            high = low[j:]
+            a, b, c, d = a + v * low[0], b + v * low[1], c + v * low[2], d + v * low[3]
+            e, f, g, h = e + v * high[0], f + v * high[1], g + v * high[2], h + v * high[3]
         totals = a, b, c, d, e, f, g, h
-        for place in range(TOGETHER):
+        for place in range(sums):
             store(out, first + place, at_least(totals[place], floor))
