@@ -2,20 +2,17 @@
 
 import argparse
 import os
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
-
-from tqdm import tqdm
 
 from ringserve.analysis.files import locations
 from ringserve.analysis.files.layout import check_names
 from ringserve.analysis.inference import plan
 from ringserve.analysis.inference.task import Outcome, Recipe, Task
 from ringserve.analysis.inference.totals import added, described, mostly_mismatched
-from ringserve.analysis.inference.workers import Workers
+from ringserve.analysis.inference.workers import Failure, Workers, attempt
 from ringserve.analysis.models import Model
 from ringserve.batch import UsageError
 from ringserve.cli.file_options import add_output_options, positive, read_layout, tidy_if_terminated
@@ -74,28 +71,22 @@ def run(args: argparse.Namespace) -> None:
     tasks = _tasks(args, files, to_folder, recipe)
     (source,) = model_sources(args)
     others = 0 if args.entries else min(args.jobs, len(tasks)) - 1
-    with tidy_if_terminated(), Workers(source, others) as workers, source.open() as model:
+    with tidy_if_terminated(), Workers([source], others) as workers, source.open() as model:
         check_names(model.signature, recipe.layout)
         job.check(model.signature)
         start = perf_counter()
-        with tqdm(total=len(tasks), unit="file", disable=job.progress or None, leave=False) as bar:
-
-            def report(outcome: Outcome) -> None:
-                bar.update()
-                if outcome.failure and len(tasks) > 1:
-                    bar.write(f"ringserve infer: {outcome.failure}", file=sys.stderr)
-
-            if args.entries:
-                outcomes = _until_entries(tasks, args.entries, model, report)
-            else:
-                outcomes = workers.run(tasks, model, source.held_at(model), report)
-        if tasks[0].role == "part" and not any(outcome.failure for outcome in outcomes):
-            plan.join_parts(output, outcomes, model, recipe)
-        elif not to_folder or len(tasks) == 1:
-            _check_failures(tasks, outcomes, f"{output} is not written")
-    _print_summary(output, outcomes, model, perf_counter() - start)
-    _check_failures(tasks, outcomes, "they have no new output")
-    _check_light(output, outcomes, to_folder)
+        if args.entries:
+            results = _until_entries(tasks, args.entries, model)
+        else:
+            results = workers.run(tasks, [model])
+        done = [result for result in results if isinstance(result, Outcome)]
+        if len(done) == len(results) and tasks[0].role == "part":
+            plan.join_parts(output, done, model, recipe)
+    if done and (to_folder or len(done) == len(results)):
+        _print_summary(output, done, model, perf_counter() - start)
+    if failures := [result for result in results if isinstance(result, Failure)]:
+        raise UsageError(_what_failed(tasks, failures, output))
+    _check_light(done if to_folder else [Outcome(added(each.totals for each in done), output)])
 
 
 def _tasks(
@@ -109,50 +100,43 @@ def _tasks(
     return plan.into_one_file(files, Path(args.output), recipe)
 
 
-def _until_entries(
-    tasks: list[Task], entries: int, model: Model, report: Callable[[Outcome], None]
-) -> list[Outcome]:
+def _until_entries(tasks: list[Task], entries: int, model: Model) -> list[Outcome | Failure]:
     """One file at a time, since each may have only what the earlier ones left."""
-    outcomes = []
+    results: list[Outcome | Failure] = []
     for task in tasks:
         recipe = replace(task.recipe, layout=replace(task.recipe.layout, entries=entries))
-        outcomes.append(outcome := replace(task, recipe=recipe).run(model))
-        report(outcome)
-        if (entries := entries - int(outcome.totals.get("events", 0))) <= 0:
+        results.append(result := attempt(replace(task, recipe=recipe), [model]))
+        if isinstance(result, Failure):
+            raise UsageError(result.message)
+        if (entries := entries - int(result.totals["events"])) <= 0:
             break
-    return outcomes
+    return results
 
 
-def _print_summary(output: Path, outcomes: list[Outcome], model: Model, seconds: float) -> None:
-    done = [outcome for outcome in outcomes if not outcome.failure]
+def _print_summary(output: Path, done: list[Outcome], model: Model, seconds: float) -> None:
     totals = added(outcome.totals for outcome in done)
     rate = sum(outcome.totals["events"] for outcome in done if not outcome.skipped) / seconds
-    origin = f" from {len(done):,} files" if len(outcomes) > 1 else ""
-    print(f"Wrote {totals.get('events', 0):,} events{origin} to {output} at {rate:,.0f} a second")
+    origin = f" from {len(done):,} files" if len(done) > 1 else ""
+    print(f"Wrote {totals['events']:,} events{origin} to {output} at {rate:,.0f} a second")
     if skipped := sum(outcome.skipped for outcome in done):
         print(f"Skipped {skipped:,} of the files, which were already done")
     for line in described(totals, model.signature):
         print(line)
 
 
-def _check_failures(tasks: list[Task], outcomes: list[Outcome], consequence: str) -> None:
-    if not (failures := [outcome.failure for outcome in outcomes if outcome.failure]):
-        return
+def _what_failed(tasks: list[Task], failures: list[Failure], output: Path) -> str:
     if len(tasks) == 1:
-        raise UsageError(failures[0])
-    message = f"{len(failures):,} of {len(outcomes):,} files failed, so {consequence}"
-    if len(failures) < len(outcomes):
-        message += (
-            f". The other files' answers are kept in {tasks[0].target}" * (tasks[0].role == "part")
-            + "; mend those files or leave them out, and a rerun will skip what is done"
-        )
-    raise UsageError(message)
+        return failures[0].message
+    message = f"{len(failures):,} of {len(tasks):,} files failed"
+    if len(failures) == len(tasks):
+        return message
+    if tasks[0].role == "part":
+        message += f", so {output} is not written; the others' answers wait in {tasks[0].target}"
+    return f"{message}. Mend those files or leave them out, and a rerun will skip what is done"
 
 
-def _check_light(output: Path, outcomes: list[Outcome], to_folder: bool) -> None:
-    if not to_folder:
-        outcomes = [Outcome(added(outcome.totals for outcome in outcomes), output)]
-    if doubtful := [str(each.written) for each in outcomes if mostly_mismatched(each.totals)]:
+def _check_light(outputs: list[Outcome]) -> None:
+    if doubtful := [str(each.written) for each in outputs if mostly_mismatched(each.totals)]:
         raise UsageError(
             f"most tracks in {', '.join(doubtful)} have status 4: the light does not match the "
             "tracks; check --branch and --unit, and that the model is for this detector"

@@ -35,7 +35,7 @@ def join_parts(output: Path, outcomes: Sequence[Outcome], model: Model, recipe: 
     """Write the one output, and remove the parts."""
     if not recipe.overwrite:
         check_replaceable(output)
-    blocks = parts.joined([each.written for each in outcomes if each.written])
+    blocks = parts.joined([each.written for each in outcomes])
     facts = provenance(model, recipe.job) | {"totals": added(each.totals for each in outcomes)}
     write_columns(output, blocks, rntuple=recipe.rntuple, facts=lambda: facts)
     for part in parts_folder(output).glob("*.part"):

@@ -16,7 +16,7 @@ from ringserve.analysis.inference.answering import Job
 from ringserve.analysis.inference.output import Answers, infer_file
 from ringserve.analysis.inference.totals import Totals
 from ringserve.analysis.models import Model
-from ringserve.batch import InternalError, UsageError
+from ringserve.batch import UsageError
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,11 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Outcome:
-    """How one input went."""
+    """What one input's answers add up to, and where they are."""
 
-    totals: Totals = field(default_factory=dict)
-    written: Path | None = None
+    totals: Totals
+    written: Path
     skipped: bool = False
-    failure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -49,16 +48,11 @@ class Task:
     role: Literal["only", "among many", "part"]
     recipe: Recipe
 
-    def run(self, model: Model) -> Outcome:
-        """A fault of this file's own is an outcome. One that would fail every file is raised."""
-        try:
-            if self.role == "only":
-                return self._write(model)
-            return self._write_part(model) if self.role == "part" else self._write_once(model)
-        except UsageError as error:
-            return Outcome(failure=str(error))
-        except InternalError as error:
-            return Outcome(failure=f"{locations.shown(self.location)}: {error}")
+    def run(self, models: Sequence[Model]) -> Outcome:
+        (model,) = models
+        if self.role == "only":
+            return self._write(model)
+        return self._write_part(model) if self.role == "part" else self._write_once(model)
 
     def _open(self, model: Model) -> EventFile:
         return EventFile(self.location, model.signature, self.recipe.layout, keep=self.recipe.keep)
