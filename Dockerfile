@@ -29,9 +29,13 @@ RUN pip install ".[gpu]"
 RUN /opt/ringserve/bin/python deploy/compile_kernels.py
 
 FROM system AS server
-# Apptainer shares the host's network, so there the default stays loopback. It reads this folder.
+# Apptainer reads this folder. It shares the node's network and shows all of the node's GPUs, so
+# there the defaults are loopback, and no GPU but those that were named.
 RUN mkdir -p /.singularity.d/env \
- && echo 'export RINGSERVE_HOST="${RINGSERVE_HOST:-127.0.0.1}"' > /.singularity.d/env/05-loopback.sh
+ && printf '%s\n' \
+    'export RINGSERVE_HOST="${RINGSERVE_HOST:-127.0.0.1}"' \
+    'export CUDA_VISIBLE_DEVICES="${CUDA_VISIBLE_DEVICES:-}"' \
+    > /.singularity.d/env/05-shared-node.sh
 ENV PATH=/opt/ringserve/bin:$PATH \
     RINGSERVE_HOST=0.0.0.0
 # A number, so that Kubernetes can verify runAsNonRoot. Any other works as well.

@@ -8,9 +8,10 @@ inferenceServer: &server
   # With modelRepository enabled, add --models and the folder under its mountPath.
   # The two times fit in the 60 s that SuperSONIC gives a pod to stop.
   args: [--workers, "1", --threads, "1", --drain-delay, "30", --grace, "25"]
+  # Helm merges these with the site's, whose GPU would otherwise be held idle by the CPU image.
   resources:
-    requests: {cpu: 1, memory: 1G}
-    limits: {cpu: 2, memory: 2G}
+    requests: {cpu: 1, memory: 1G, nvidia.com/gpu: 0}
+    limits: {cpu: 2, memory: 2G, nvidia.com/gpu: 0}
 
 # Earlier versions of the chart have the same values under this name.
 triton: *server

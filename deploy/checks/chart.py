@@ -13,7 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from support import CHART, background, begin, expect, free_ports, render, run, wait_until
+import yaml
+from support import CHART, DEPLOY, background, begin, expect, free_ports, render, run, wait_until
 
 from ringserve.client import Client, Tls
 from ringserve.runtime.registry import shipped_models
@@ -43,6 +44,20 @@ def check_values() -> None:
     for mistake, message in MISTAKES.items():
         done = subprocess.run(["helm", "template", CHART, "--set", mistake], capture_output=True)
         expect(done.returncode and message in done.stderr.decode(), f"{mistake} is refused")
+
+
+def check_supersonic(folder: Path) -> None:
+    """SuperSONIC's template copies the merged resources into its pods, as this stand-in does."""
+    (folder / "templates").mkdir(parents=True)
+    (folder / "Chart.yaml").write_text("{apiVersion: v2, name: stand-in, version: 1.0.0}")
+    (folder / "templates/pod.yaml").write_text("{{ toYaml .Values.inferenceServer.resources }}")
+    gpu = {"nvidia.com/gpu": 1}
+    site = {"inferenceServer": {"resources": {"requests": gpu, "limits": gpu}}}
+    (folder / "site.yaml").write_text(json.dumps(site))
+    values = ("-f", folder / "site.yaml", "-f", DEPLOY / "supersonic-values.yaml")
+    resources = yaml.safe_load(run("helm", "template", folder, *values))
+    gpus = [resources[kind]["nvidia.com/gpu"] for kind in ("requests", "limits")]
+    expect(gpus == [0, 0], "the SuperSONIC values give up a site's GPU")
 
 
 def certificate(folder: Path) -> tuple[Path, Path]:
@@ -167,5 +182,6 @@ if __name__ == "__main__":
     begin("helm", "kubectl", "kube-apiserver", "etcd", "openssl")
     check_values()
     with tempfile.TemporaryDirectory() as scratch:
+        check_supersonic(Path(scratch, "supersonic"))
         check_cluster(Path(scratch))
         check_arguments(Path(scratch))

@@ -1,6 +1,6 @@
 # Chart values that turn everything on.
 image: {pullSecrets: [registry]}
-options: {only: [rich1], queue-rows: 16000000, poll: 0.5}
+options: {only: [rich1], max-events: 16000000, transport: nghttp2, poll: 0.5}
 models:
   volume: {persistentVolumeClaim: {claimName: models}}
   path: production

@@ -8,6 +8,7 @@ import json
 import math
 import re
 import shutil
+import socket
 import tempfile
 import time
 from contextlib import ExitStack, suppress
@@ -31,7 +32,15 @@ GRAFANA = {
     "$__range": "30m",
 }
 # The trouble behind these is not staged, so their thresholds are left off.
-NOT_PROVOKED = ("RingserveQueueSlow", "RingserveInternalErrors", "RingserveWorkerDied")
+NOT_PROVOKED = {
+    f"Ringserve{name}"
+    for name in ("QueueSlow", "InternalErrors", "WorkerDied", "MemoryFull", "ConnectionsDropped")
+} | {"RingserveHitsIgnored"}
+# These need a past, or a hung model. The rule tests fire them, and their recorded inputs are read.
+ONLY_IN_RULE_TESTS = {
+    f"Ringserve{name}"
+    for name in ("ModelStuck", "SpeciesShifted", "MaskRateShifted", "DetectorDrifted")
+}
 ONCE_STOPPED = ("RingserveDown", "RingserveServerNotReady")
 
 
@@ -65,22 +74,31 @@ class Prometheus:
 
 
 def start_servers(stack: ExitStack, folder: Path) -> list[ServerProcess]:
-    """Only the first has rich1_yolo, and the second has a bundle that it must refuse."""
-    shutil.copytree(shipped_models()["rich1"], folder / "rich1")
-    (folder / "rich1" / "2").mkdir()
-    (folder / "rich1" / "2" / MANIFEST).write_text("cut short")
-    options = [("--only", "rich1", "rich1_yolo"), ("--models", folder)]
-    return [stack.enter_context(ServerProcess(*each)) for each in options]
+    """The first has more models. The second must refuse a bundle, and loses a model's files."""
+    for name in ("rich1", "lost"):
+        shutil.copytree(shipped_models()["rich1"], folder / name)
+    (folder / "rich1" / "99").mkdir()
+    (folder / "rich1" / "99" / MANIFEST).write_text("cut short")
+    options = [("--only", "rich1", "rich1_yolo", "meg2"), ("--models", folder)]
+    servers = [stack.enter_context(ServerProcess(*each)) for each in options]
+    for version in (folder / "lost").iterdir():
+        shutil.rmtree(version)
+    return servers
 
 
 def send_load(server: ServerProcess, seconds: float) -> None:
     requests = usual_requests("rich1", 4)
     malformed = requests[0] | {"hits": requests[0]["hits"] * math.nan}
+    mismatched = requests[0] | {"hits": requests[1]["hits"]}
+    usual = {"meg2": usual_requests("meg2", 1)[0]}
     end = time.monotonic() + seconds
     with Client(server.address) as client:
         while time.monotonic() < end:
             for model in client.models():
-                client.run(model.name, **requests[0])
+                client.run(model.name, **usual.get(model.name, requests[0]))
+            client.run("rich1", **mismatched)
+            with socket.create_connection(("127.0.0.1", server.port)) as stranger:
+                stranger.sendall(b"these bytes are not the preface of HTTP/2")
             list(client.identify_stream("rich1", requests))
             list(client.identify_stream("rich1", requests, timeout=2e-6))
             with suppress(RingserveError):
@@ -105,8 +123,9 @@ def main(stack: ExitStack) -> None:
     run("promtool", "test", "rules", Path(__file__).with_name("alerts-test.yaml"))
     expect(run("promtool", "check", "rules", CHART / "files/alerts.yaml"), "promtool's rule tests")
     objects = render("--values", Path(__file__).with_name("every-feature.yaml"))
-    rules = objects["PrometheusRule"]["spec"]["groups"][0]["rules"]
-    alerts = {rule["alert"]: rule["expr"] for rule in rules}
+    groups = objects["PrometheusRule"]["spec"]["groups"]
+    rules = [rule for group in groups for rule in group["rules"]]
+    alerts = {rule["alert"]: rule["expr"] for rule in rules if "alert" in rule}
     scaling = {
         trigger["name"]: trigger["metadata"]
         for trigger in objects["ScaledObject"]["spec"]["triggers"]
@@ -127,10 +146,15 @@ def main(stack: ExitStack) -> None:
     for name, trigger in scaling.items():
         [value] = prometheus.values(trigger["query"]) or [0.0]
         expect(value > 0, f"scaling on {name}: {value:.3g}, against {trigger['threshold']}")
+    for rule in rules:
+        if "record" in rule:
+            # A few seconds of load do not reach the least traffic that it asks for.
+            query = re.sub(r" > \d+\)", " > 0)", rule["expr"])
+            expect(prometheus.values(query), f"{rule['record']} has data")
     for name, query in alerts.items():
         if name in NOT_PROVOKED:
             expect(prometheus.values(query.rpartition(" > ")[0]), f"{name} has data")
-        elif name not in ONCE_STOPPED:
+        elif name not in {*ONCE_STOPPED, *ONLY_IN_RULE_TESTS}:
             expect(prometheus.values(query), f"{name} sees its trouble")
 
     for server in servers:

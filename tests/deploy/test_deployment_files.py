@@ -12,7 +12,7 @@ from urllib.request import urlopen
 import pytest
 import yaml
 
-from ringserve.client import Client
+from ringserve.client import Client, UnavailableError
 from ringserve.runtime.registry import shipped_models
 from ringserve.server.settings import Settings
 
@@ -25,6 +25,11 @@ SCHEMA = json.loads((CHART / "values.schema.json").read_text())
 
 def read_yaml(path):
     return yaml.safe_load((ROOT / path).read_text())
+
+
+def alerts():
+    groups = read_yaml(CHART / "files/alerts.yaml")["groups"]
+    return {rule["alert"] for group in groups for rule in group["rules"] if "alert" in rule}
 
 
 def pins(file):
@@ -44,21 +49,41 @@ def metrics(server):
 def test_queries_name_only_metrics_that_exist(metrics, file):
     histograms = [name for name, kind in metrics.items() if kind == "histogram"]
     series = {f"{name}_{part}" for name in histograms for part in ("bucket", "count", "sum")}
-    series |= metrics.keys() - histograms
+    series |= {"ringserve_fitted_sum", "ringserve_fitted_count"}
+    series |= metrics.keys() - histograms - {"ringserve_fitted"}
     named = set(re.findall(r"\bringserve_\w+", (CHART / file).read_text()))
     assert named and named <= series
 
 
 def test_the_operations_page_explains_every_metric_and_alert(metrics):
     explained = set(re.findall(r"`((?:ringserve_|nv_|Ringserve)\w+)`", OPERATIONS))
-    rules = read_yaml(CHART / "files/alerts.yaml")["groups"][0]["rules"]
     ours = {name for name in metrics if not name.startswith("process_")}
-    assert explained == ours | {rule["alert"] for rule in rules}
+    assert explained == ours | alerts()
+
+
+def test_every_alert_fires_in_the_rule_tests():
+    tests = read_yaml("deploy/checks/alerts-test.yaml")["tests"]
+    cases = [case for test in tests for case in test.get("alert_rule_test", ())]
+    assert {case["alertname"] for case in cases if case.get("exp_alerts")} == alerts()
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="needs Prometheus's promtool")
+def test_the_rule_tests_pass():
+    subprocess.run(
+        ["promtool", "test", "rules", ROOT / "deploy/checks/alerts-test.yaml"], check=True
+    )
+
+
+def test_the_operations_page_explains_every_log_event():
+    sources = "".join(file.read_text() for file in (ROOT / "server").rglob("*.py"))
+    logged = re.findall(r'(?:logs\.(?:info|warning|error)|_last_words)\(\s*"(\w+)"', sources)
+    assert "ready" in logged
+    assert not {event for event in logged if f"`{event}`" not in OPERATIONS}
 
 
 def test_every_alert_selector_can_be_narrowed_to_one_release():
     text = (CHART / "files/alerts.yaml").read_text()
-    selectors = re.findall(r'\b(?:ringserve_\w+|up)\b(\{job="ringserve")?', text)
+    selectors = re.findall(r'(?<!record: )\b(?:ringserve[_:]\w+|up)\b(\{job="ringserve")?', text)
     assert selectors and all(selectors)
 
 
@@ -85,6 +110,26 @@ def test_the_supersonic_arguments_start_a_server_beside_a_service_of_its_name(se
     server = serve(*arguments, "--drain-delay", 0, "--only", "rich1", environment=injected)
     with Client(server.address) as client:
         assert [model.name for model in client.models()] == ["rich1"]
+
+
+def test_the_supersonic_values_give_up_a_sites_gpu():
+    for server in read_yaml("deploy/supersonic-values.yaml").values():
+        assert [each["nvidia.com/gpu"] for each in server["resources"].values()] == [0, 0]
+
+
+@pytest.mark.parametrize("given", [{}, {"CUDA_VISIBLE_DEVICES": "3"}])
+def test_under_apptainer_the_image_has_loopback_and_only_the_gpus_named(given):
+    script = re.findall(r"'(export .*)'", (ROOT / "Dockerfile").read_text())
+    shown = subprocess.check_output(["/bin/sh", "-c", ";".join([*script, "env"])], env=given)
+    gpus = given.get("CUDA_VISIBLE_DEVICES", "")
+    expected = {"RINGSERVE_HOST=127.0.0.1", f"CUDA_VISIBLE_DEVICES={gpus}"}
+    assert expected <= set(shown.decode().splitlines())
+
+
+def test_under_apptainer_a_gpu_that_was_not_named_is_refused(serve):
+    contained = {"APPTAINER_CONTAINER": "ringserve.sif", "CUDA_VISIBLE_DEVICES": ""}
+    with pytest.raises(UnavailableError, match="APPTAINERENV_CUDA_VISIBLE_DEVICES"):
+        serve("--device", "cuda", environment=contained)
 
 
 def test_the_documented_commands_roll_a_model_out_and_back(serve, tmp_path):

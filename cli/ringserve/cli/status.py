@@ -48,13 +48,15 @@ def run(args: argparse.Namespace) -> int:
     ready, workers = bool(after.total("ready")), int(after.total("workers"))
     models = activity(before, after)
     refused = [f"{s['model']}/{s['version']}" for s in after.labels("bundle_refused")]
+    missing = sorted({s.labels["model"] for s in after.matching("bundle_missing") if s.value})
     if args.json:
-        print(
-            json.dumps({"ready": ready, "workers": workers, "models": models, "refused": refused})
-        )
+        state = {"ready": ready, "workers": workers, "models": models}
+        print(json.dumps(state | {"refused": refused, "missing": missing}))
     else:
         print(f"{args.address} is {'ready' if ready else 'not ready'}, with {workers} worker(s)\n")
         print(table([list(_COLUMNS.values()), *([m[key] for key in _COLUMNS] for m in models)]))
         for bundle in refused:
             print(f"{bundle} cannot be served; the server's log says why")
+        for model in missing:
+            print(f"{model} is served from memory; its files are gone from the models folder")
     return 0 if ready else 1

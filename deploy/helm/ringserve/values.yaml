@@ -17,8 +17,9 @@ options:
   threads: 1
 
 # One core for each worker's thread. A CPU limit would stall requests for tens of milliseconds.
+# Each worker needs about 300 MB and, when flooded, the 512 MiB of `queue-mib`.
 resources:
-  requests: {cpu: 1, memory: 768Mi}
+  requests: {cpu: 1, memory: 1Gi}
   limits: {memory: 2Gi}
 
 models:
@@ -31,11 +32,12 @@ models:
 tls:
   # A secret with tls.crt and tls.key, as cert-manager and `kubectl create secret tls` make.
   secretName: ""
-  # Admit only clients signed by that secret's ca.crt.
+  # Admit only clients signed by that secret's ca.crt. Athena and LArSoft cannot show one.
   requireClientCertificate: false
 
 token:
   # A secret whose key `token` callers must send as a bearer token. Needs TLS.
+  # CMSSW, Athena and LArSoft cannot send one.
   secretName: ""
 
 gpu:

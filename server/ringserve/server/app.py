@@ -1,5 +1,6 @@
 """Put a server together: claim its ports, then run one worker or supervise several."""
 
+import os
 import resource
 import signal
 import socket
@@ -37,6 +38,7 @@ def serve(settings: Settings, past: _Past | None = None) -> None:
     logs.configure_logs(settings.log_format, settings.log_level)
     # Until the models are loaded there is nothing to drain.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    _require_named_gpus(settings)
     _allow_many_connections()
     with ExitStack() as stack:
         claimed = {
@@ -77,6 +79,16 @@ def _lone_worker(settings: Settings, past: _Past) -> "Worker":
         call_in_place(serve, settings, _Past(past.restarts + 1, past.first_served.copy()))
 
     return Worker(settings, 0, past.first_served.setdefault, start_again)
+
+
+def _require_named_gpus(settings: Settings) -> None:
+    contained = os.environ.keys() & {"APPTAINER_CONTAINER", "SINGULARITY_CONTAINER"}
+    if settings.device == "cuda" and contained and not os.environ.get("CUDA_VISIBLE_DEVICES"):
+        raise UsageError(
+            "CUDA_VISIBLE_DEVICES did not reach this container, so the first GPU may be another "
+            "job's; before `apptainer run`, export "
+            'APPTAINERENV_CUDA_VISIBLE_DEVICES="$CUDA_VISIBLE_DEVICES", or =0 on your own machine'
+        )
 
 
 def _allow_many_connections() -> None:
