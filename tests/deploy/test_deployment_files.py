@@ -107,7 +107,8 @@ def test_the_schema_knows_every_value():
 def test_the_supersonic_arguments_start_a_server_beside_a_service_of_its_name(serve):
     arguments = read_yaml("deploy/supersonic-values.yaml")["inferenceServer"]["args"]
     injected = {"RINGSERVE_PORT": "tcp://10.96.0.7:8001"}
-    server = serve(*arguments, "--drain-delay", 0, "--only", "rich1", environment=injected)
+    arguments[arguments.index("--drain-delay") + 1] = 0
+    server = serve(*arguments, "--only", "rich1", environment=injected)
     with Client(server.address) as client:
         assert [model.name for model in client.models()] == ["rich1"]
 

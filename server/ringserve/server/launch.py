@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from ringserve.batch import UnavailableError
 
-_FREE_PORTS = ("--port", "0", "--http-port", "0", "--metrics-port", "0")
+_PORT_OPTIONS = ("--port", "--http-port", "--metrics-port")
 
 
 class ServerProcess:
@@ -37,16 +37,11 @@ class ServerProcess:
         until: str = "ready",
     ) -> None:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("RINGSERVE_")}
+        given = list(map(str, options))
+        named = {word.partition("=")[0] for word in given}
+        free_ports = [f"{option}=0" for option in _PORT_OPTIONS if option not in named]
         self.process = subprocess.Popen(
-            [
-                *prefix,
-                sys.executable,
-                "-m",
-                "ringserve.cli",
-                "serve",
-                *_FREE_PORTS,
-                *map(str, options),
-            ],
+            [*prefix, sys.executable, "-m", "ringserve.cli", "serve", *free_ports, *given],
             stdin=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             text=True,
