@@ -24,6 +24,8 @@ from ringserve.training.held_out import HeldOut
 from ringserve.training.loop import fit, recipe_of, torch_device
 from ringserve.training.weighting import Weighting
 
+TAKES_WEIGHTS = True
+
 _USUAL_STEPS = 15_000
 # A small file is not shown more often than this, or the network would learn it by heart.
 _MOST_EPOCHS = 30

@@ -1,0 +1,1 @@
+"""``ringserve calibrate`` for every RICH1 model. It needs no labels."""
