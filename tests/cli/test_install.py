@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 MODELS = ("meg2", "pfrich", "rich1", "rich1_likelihood", "rich1_yolo")
+OLDEST = ("protobuf==4.25.*", "grpcio==1.63.*", "numpy==1.26.*")
 
 
 def run(*command, cwd, check=True):
@@ -19,10 +20,10 @@ def run(*command, cwd, check=True):
     return done
 
 
-def installed(requirement, folder):
+def installed(folder, *requirements):
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
     pip = (sys.executable, "-m", "pip", "--python", folder / "venv/bin/python")
-    run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", requirement, cwd=folder)
+    run(*pip, "install", "--no-compile", *requirements, cwd=folder)
     return folder / "venv/bin"
 
 
@@ -30,7 +31,7 @@ def installed(requirement, folder):
 def test_the_demo_runs_from_a_wheel_with_only_the_cpu_extra(tmp_path):
     run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, cwd=ROOT)
     (wheel,) = tmp_path.glob("*.whl")
-    programs = installed(f"{wheel}[cpu]", tmp_path)
+    programs = installed(tmp_path, "-c", ROOT / "constraints.txt", f"{wheel}[cpu]")
     lines = run(programs / "ringserve", "demo", "--events", "30", cwd=tmp_path).stdout.splitlines()
     assert {line.split()[0] for line in lines if "%" in line} >= set(MODELS)
     refusal = run(
@@ -40,10 +41,10 @@ def test_the_demo_runs_from_a_wheel_with_only_the_cpu_extra(tmp_path):
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a clone")
-def test_from_a_git_url_with_no_extras_the_client_works_and_serve_names_its_extra(
+def test_from_a_git_url_the_client_works_beside_old_libraries_and_serve_names_its_extra(
     tmp_path, fake_server
 ):
-    programs = installed(f"git+{ROOT.as_uri()}", tmp_path)
+    programs = installed(tmp_path, f"git+{ROOT.as_uri()}", *OLDEST)
     program = (
         "from ringserve.client import AsyncClient, Client; "
         f"print(Client('{fake_server.address}').identify('fake', hits=[], tracks=[[7, 0, 0]])"

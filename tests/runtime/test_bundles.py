@@ -85,3 +85,32 @@ def test_a_bundle_that_fails_its_check_leaves_nothing_behind(fake_models):
 def test_the_shipped_bundles_fit_in_25_mb():
     files = [file for folder in shipped_models().values() for file in folder.glob("*/*")]
     assert 0 < sum(file.stat().st_size for file in files) <= 25e6
+
+
+@pytest.mark.parametrize("withdraw", [shutil.rmtree, lambda v: v.rename(v.with_suffix(".bad"))])
+def test_a_withdrawn_versions_number_is_not_used_again(fake_models, withdraw):
+    withdraw(write_fake(fake_models))
+    assert write_fake(fake_models).name == "3"
+
+
+def test_a_shipped_name_that_is_also_a_folder_here_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rich1").mkdir()
+    assert load("rich1").bundle.manifest.pipeline == "rich1"
+    write_fake(tmp_path, "rich1")
+    with pytest.raises(UsageError, match=r"both a shipped model and a folder here; write \./rich1"):
+        load("rich1")
+    assert load("./rich1").bundle.manifest.pipeline == "fake"
+
+
+def test_one_wrong_row_in_a_hundred_refuses_a_model_with_no_hard_cuts(tmp_path):
+    folder = write_bundle(
+        Destination(tmp_path, "m"), Manifest("fake", {}), {}, request(*range(100))
+    )
+    stored = dict(np.load(folder / "reference.npz"))
+    stored["probabilities"][7] += 0.5
+    np.savez(folder / "reference.npz", **stored)
+    checksum = hashlib.sha256((folder / "reference.npz").read_bytes()).hexdigest()
+    edit(folder, lambda manifest: manifest["files"].update({"reference.npz": checksum}))
+    with pytest.raises(BundleError, match="1 of 100 rows differ"):
+        load(folder)

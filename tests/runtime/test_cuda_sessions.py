@@ -41,7 +41,8 @@ def gpus(monkeypatch):
             return [CUDA, ort_device.CPU]
 
         def run(self, outputs, feeds, options=None):
-            assert not self.cuda or options.get_run_config_entry("gpu_graph_id") == "-1"
+            captures = self.cuda and "enable_cuda_graph" in self.cuda
+            assert not captures or options.get_run_config_entry("gpu_graph_id") == "-1"
             return super().run(outputs, feeds)
 
         def run_with_iobinding(self, binding, options):
@@ -177,3 +178,13 @@ def test_sessions_have_the_threads_asked_for_and_do_not_spin(threads):
     options = CpuEngine(nearest_graph(), threads).session.get_session_options()
     assert (options.intra_op_num_threads, options.inter_op_num_threads) == (threads, 1)
     assert options.get_session_config_entry("session.intra_op.allow_spinning") == "0"
+
+
+def test_a_plain_model_goes_to_the_gpu_with_no_capture_and_in_full_precision(gpus, tmp_path):
+    (tmp_path / "plain/1").mkdir(parents=True)
+    (tmp_path / "plain/1/model.onnx").write_bytes(nearest_graph())
+    pipeline = load(tmp_path / "plain", device="cuda", offload="all")
+    assert pipeline.device == "cuda:0"
+    assert pipeline.run(x=[[3.0], [1.0]])["p"].argmax(axis=1).tolist() == [3, 1]
+    assert "enable_cuda_graph" not in gpus.sessions[-1].cuda
+    assert gpus.sessions[-1].cuda["use_tf32"] == "0"

@@ -162,3 +162,21 @@ def test_no_finite_value_takes_a_kernel_out_of_bounds(client, model, data):
         for rows in request.values():
             rows[:, -1] = rows[:, -1].clip(-1e6, 1e6)  # Later times are refused in float32.
     assert_sound(model, client.run(model, **request), request)
+
+
+@pytest.mark.parametrize("origin", [1e5, 1e10])
+def test_float64_times_far_from_their_origin_give_the_same_mask_by_each_call(client, origin):
+    request = whole("meg2")
+    late = request | {name: request[name].astype("d") for name in ("hits", "cluster")}
+    late["hits"][:, -1] += origin
+    late["cluster"][:, -1] += origin
+    expected = client.run("meg2", **request)["mask"]
+    (streamed,) = client.filter_hits_stream("meg2", [late])
+    for mask in streamed.mask, client.run("meg2", **late)["mask"], load("meg2").run(**late)["mask"]:
+        assert (mask == expected).mean() > 0.998
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_server_describes_the_whole_signature(client, model):
+    (listed,) = [each for each in client.models() if each.name == model]
+    assert listed.signature == load(model).signature
