@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 import uvloop
-from versus_triton import deployments, hosted
+from versus_triton import deployments, hosted, perceptron
 from versus_triton.contest import Contest, Row
 from versus_triton.deployed import same_weights
 from versus_triton.install import VERSION, install
@@ -20,17 +20,19 @@ from ringserve.bench.table import table
 PARTS: dict[str, Callable[[Contest], Awaitable[list[Row]]]] = {
     "rich1_yolo": partial(same_weights, deployments.rich1_yolo, 2),
     "pfrich": partial(same_weights, deployments.pfrich, 2),
-    "meg2": partial(same_weights, deployments.meg2, None),
+    "meg2": partial(same_weights, deployments.meg2, 2),
     "rings": hosted.single_rings,
     "events": hosted.whole_events,
+    "perceptron": perceptron.plain_model,
 }
 NOTES = f"""\
 (a) The same weights as a Triton user would deploy them. The client makes the images and features,
     with ringserve's own compiled kernels.
 (b) ringserve's rich1 pipeline inside Triton's Python back end, so that only the servers differ.
+(c) One plain ONNX perceptron in both servers, under perf_analyzer.
 Every set-up's answers were checked against those of the pipeline in process.
-NVIDIA's wheel of Triton {VERSION} has no native ONNX back end, so in (a) ONNX Runtime runs inside
-its Python back end. Triton's container, which has one, would spend less on each batch."""
+NVIDIA's wheel of Triton {VERSION} has no native ONNX back end, so in (a) and (c) ONNX Runtime runs
+inside its Python back end. Triton's container, which has one, would spend less a batch."""
 
 
 def report(rows: Sequence[Row]) -> str:

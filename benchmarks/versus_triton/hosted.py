@@ -28,16 +28,16 @@ _Analyze = Callable[[str, int, float], dict[str, str]]
 
 MODEL = "rich1"
 _CALLERS = 100
-_KINDS = {"unary": ("blocking", "asynchronous"), "stream": ("stream",)}
-_BATCHED = [Tuning(instances, delay_us=delay) for instances in (1, 2) for delay in (0, 2000)]
-_PROMPT = [Tuning(), Tuning(batching=False)]
+KINDS = {"unary": ("blocking", "asynchronous"), "stream": ("stream",)}
+BATCHED = [Tuning(instances, delay_us=delay) for instances in (1, 2) for delay in (0, 2000)]
+PROMPT = [Tuning(), Tuning(batching=False)]
 
 
 async def single_rings(contest: Contest) -> list[Row]:
     """Each server's own Python client, with many callers that hold one ring each."""
     pipeline, rings = load(MODEL), ring_requests("rich1", 500)
     with (
-        _servers(contest, pipeline, _BATCHED) as (ours, theirs),
+        _servers(contest, pipeline, BATCHED) as (ours, theirs),
         empty_server(contest.prefix) as empty,
     ):
         async with (
@@ -52,7 +52,7 @@ async def single_rings(contest: Contest) -> list[Row]:
 
             sides = [
                 await checked({"defaults": identify}, rings, pipeline),
-                await checked(_calls(ways, _BATCHED), rings, pipeline),
+                await checked(_calls(ways, BATCHED), rings, pipeline),
             ]
             nothing: Any = channel.unary_unary(METHOD)
             best, *others = await contest.decide(
@@ -72,7 +72,7 @@ async def single_rings(contest: Contest) -> list[Row]:
 async def whole_events(contest: Contest) -> list[Row]:
     """perf_analyzer on both, one event a request, by Triton's protocol."""
     pipeline, events = load(MODEL), usual_requests(MODEL, 16)
-    tunings = list(dict.fromkeys(_PROMPT + _BATCHED))
+    tunings = list(dict.fromkeys(PROMPT + BATCHED))
     with (
         _servers(contest, pipeline, tunings) as (default, triton),
         ServerProcess("--only", MODEL, "--workers", 2, prefix=contest.prefix) as doubled,
@@ -91,21 +91,23 @@ async def whole_events(contest: Contest) -> list[Row]:
             return partial(perf_analyzer, address, MODEL, data)
 
         def theirs(tried: Sequence[Tuning]) -> dict[str, _Analyze]:
-            return {str(t): partial(_on_triton, triton, f"{MODEL}_{t.key}", data) for t in tried}
+            return {str(t): partial(on_triton, triton, f"{MODEL}_{t.key}", data) for t in tried}
 
         ours = {"defaults": on_ours(default)}
         both = ours | {"--workers 2": on_ours(doubled.address)}
         return [
-            await _analyzed(contest, kind, in_flight, *sides)
+            await analyzed(
+                contest, "(b) perf_analyzer", kind, in_flight, 1 if in_flight == 1 else 1.5, *sides
+            )
             for in_flight, sides in {
-                1: (ours, theirs(_PROMPT)),
-                32: (both, theirs(_BATCHED)),
+                1: (ours, theirs(PROMPT)),
+                32: (both, theirs(BATCHED)),
             }.items()
-            for kind in _KINDS
+            for kind in KINDS
         ]
 
 
-def _on_triton(triton: Triton, model: str, data: Path, *load: Any) -> dict[str, str]:
+def on_triton(triton: Triton, model: str, data: Path, *load: Any) -> dict[str, str]:
     """This Triton sometimes dies under perf_analyzer. A turn that fails twice has no figures."""
     for _ in range(2):
         try:
@@ -116,8 +118,13 @@ def _on_triton(triton: Triton, model: str, data: Path, *load: Any) -> dict[str, 
     return defaultdict(lambda: "nan")
 
 
-async def _analyzed(
-    contest: Contest, kind: str, in_flight: int, *sides: dict[str, _Analyze]
+async def analyzed(
+    contest: Contest,
+    title: str,
+    kind: str,
+    in_flight: int,
+    goal: float,
+    *sides: dict[str, _Analyze],
 ) -> Row:
     """The median latency of a lone request, or the throughput of many."""
     alone = in_flight == 1
@@ -127,13 +134,11 @@ async def _analyzed(
         return float(analyze(mode, in_flight, seconds)[column])
 
     def trials(side: dict[str, _Analyze]) -> dict[str, Trial]:
-        return {
-            f"{s}, {m}": partial(trial, run, m) for s, run in side.items() for m in _KINDS[kind]
-        }
+        return {f"{s}, {m}": partial(trial, run, m) for s, run in side.items() for m in KINDS[kind]}
 
     ours, theirs = await contest.decide(*map(trials, sides), lower_wins=alone)
     ratio = theirs.figure / ours.figure if alone else ours.figure / theirs.figure
-    return Row(f"(b) perf_analyzer, {kind}, {in_flight} in flight", unit, ours, theirs, ratio, 1)
+    return Row(f"{title}, {kind}, {in_flight} in flight", unit, ours, theirs, ratio, goal)
 
 
 @contextmanager

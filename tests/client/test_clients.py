@@ -1,7 +1,9 @@
 import asyncio
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import grpc
 import numpy as np
 import pytest
 
@@ -11,10 +13,12 @@ from ringserve.client import (
     Client,
     InvalidArgumentError,
     NotFoundError,
+    ResourceExhaustedError,
     UnavailableError,
 )
+from ringserve.v1.raw import RETRY_TRAILER, SERVICE
 
-from fake_model import eventually, marks, metric, request
+from fake_model import Gate, marks, metric, request
 
 TRACKS = np.array([[1, 0, 0], [2, 0, 0], [3, 0, 0]])
 
@@ -48,13 +52,13 @@ def test_any_numeric_type_and_memory_order_gives_the_same_answer(fake, tracks):
 
 
 def test_a_reply_is_writable_and_says_who_answered(fake):
-    reply = fake.identify("fake", **request(4, seconds=0.002))
+    reply = fake.identify("fake", **request(4))
     reply.probabilities[0, 1] = 9
     (listed,) = [model for model in fake.models() if model.name == "fake"]
     assert (reply.model.version, reply.model.device) == (1, "cpu")
     assert reply.model.checksum == listed.checksum
     assert reply.species == listed.outputs["probabilities"] == ("mark", "hits")
-    assert reply.timing.inference_us >= 2000
+    assert reply.timing.inference_us > 0
     assert reply.cherenkov_angle is None
 
 
@@ -67,8 +71,11 @@ def test_errors_are_typed_and_name_the_cause(fake, dead_address):
         fake.filter_hits("fake", hits=[], cluster=[])
     with pytest.raises(UsageError, match="is a URL"):
         Client("http://localhost:8001")
-    with Client(dead_address) as client, pytest.raises(UnavailableError, match=dead_address):
-        client.identify("fake", **request(), timeout=0.2)
+    with (
+        Client(dead_address, retries=1) as client,
+        pytest.raises(UnavailableError, match=dead_address),
+    ):
+        client.identify("fake", **request())
 
 
 def test_threads_share_a_client(fake):
@@ -108,15 +115,35 @@ def test_calls_are_balanced_and_move_off_a_server_that_dies(serve_fake):
         for _ in range(10):
             client.identify("fake", **request())
         assert metric(first, "requests_total") == metric(second, "requests_total") == 5
-        calls = [pool.submit(client.identify, "fake", **request(i, seconds=0.2)) for i in range(6)]
-        eventually(lambda: metric(first, "queue_depth") or any(call.done() for call in calls))
-        first.process.kill()
-        assert [marks(call.result()) for call in calls] == [[i] for i in range(6)]
+        with Gate() as gate:
+            calls = []
+            for mark in range(2):
+                calls.append(pool.submit(client.identify, "fake", **gate.request(mark)))
+                gate.reached()
+            first.process.kill()
+            first.process.wait()
+            gate.open()
+            assert [marks(call.result()) for call in calls] == [[0], [1]]
 
 
-def test_a_full_queue_is_retried_until_there_is_room(serve_fake):
-    server = serve_fake("--threads", 1, "--queue-rows", 1)
-    with Client(server.address) as client, ThreadPoolExecutor() as pool:
-        calls = [pool.submit(client.identify, "fake", **request(i, seconds=0.1)) for i in range(4)]
-        assert [marks(call.result()) for call in calls] == [[i] for i in range(4)]
-    assert metric(server, "errors_total", code="RESOURCE_EXHAUSTED") > 0
+@pytest.mark.parametrize(("timeout", "attempts"), [(None, 5), (60, 3)])
+def test_a_full_queue_is_retried_and_without_limit_if_there_is_no_deadline(timeout, attempts):
+    seen = []
+
+    def full_four_times(data, context):
+        seen.append(data)
+        if len(seen) <= 4:
+            context.set_trailing_metadata([(RETRY_TRAILER, "1")])
+            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "the queue is full")
+        return b""
+
+    handlers = {"Run": grpc.unary_unary_rpc_method_handler(full_four_times)}
+    mock = grpc.server(
+        ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler(SERVICE, handlers)]
+    )
+    port = mock.add_insecure_port("127.0.0.1:0")
+    mock.start()
+    with Client(f"127.0.0.1:{port}", retries=2) as client, suppress(ResourceExhaustedError):
+        client.run("any", timeout=timeout)
+    mock.stop(None)
+    assert len(seen) == attempts

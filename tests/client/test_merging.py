@@ -11,7 +11,7 @@ from ringserve.client import (
     NotFoundError,
 )
 
-from fake_model import RAISES, marks, metric, request
+from fake_model import RAISES, Gate, busy, eventually, marks, metric, request
 
 
 @pytest.fixture
@@ -66,54 +66,65 @@ def test_each_call_keeps_its_own_error_with_its_own_row_numbers(with_client):
 
 
 def test_each_call_keeps_its_own_deadline(with_client):
-    requests = [
-        request(0, seconds=0.4),
-        request(1) | {"timeout": 0.05},
-        request(2) | {"timeout": 60},
-    ]
-    slow, hasty, patient = with_client(gathered(requests))
-    assert isinstance(hasty, DeadlineExceededError)
-    assert (marks(slow), marks(patient)) == ([0], [2])
+    async def scenario(client):
+        with Gate() as gate:
+            requests = [
+                gate.request(0),
+                request(1) | {"timeout": 0.05},
+                request(2) | {"timeout": 99},
+            ]
+            slow, hasty, patient = (
+                asyncio.create_task(client.identify("other", **each)) for each in requests
+            )
+            with pytest.raises(DeadlineExceededError):
+                await hasty
+        return await slow, await patient
+
+    assert list(map(marks, with_client(scenario))) == [[0], [2]]
 
 
-@pytest.mark.parametrize("cancelled", [[0], [0, 1, 2]])
+@pytest.mark.parametrize("cancelled", [1, 3])
 def test_a_message_is_cancelled_only_when_all_its_callers_have_left(
     with_client, fake_server, cancelled
 ):
+    def cancellations():
+        return metric(fake_server, "errors_total", code="CANCELLED") - before
+
     async def scenario(client):
-        await client.models()
-        calls = [
-            asyncio.create_task(client.identify("other", **request(i, seconds=0.2)))
-            for i in range(3)
-        ]
-        await asyncio.sleep(0.2)
-        for i in cancelled:
-            calls[i].cancel()
-        replies = await asyncio.gather(*calls[len(cancelled) :])
-        await client.identify("other", **request())
-        return replies
+        with Gate() as gate:
+            calls = [
+                asyncio.create_task(client.identify("other", **gate.request(i))) for i in range(3)
+            ]
+            await asyncio.to_thread(gate.reached)
+            for call in calls[:cancelled]:
+                call.cancel()
+            await asyncio.to_thread(eventually, lambda: cancellations() == (cancelled == 3))
+        return await asyncio.gather(*calls[cancelled:])
 
     before = metric(fake_server, "errors_total", code="CANCELLED")
-    assert [marks(reply) for reply in with_client(scenario)] == [[1], [2]][len(cancelled) - 1 :]
-    assert metric(fake_server, "errors_total", code="CANCELLED") == before + (len(cancelled) == 3)
+    assert [marks(reply) for reply in with_client(scenario)] == [[0], [1], [2]][cancelled:]
+    assert cancellations() == (cancelled == 3)
 
 
 def test_a_message_refused_for_the_queue_is_not_sent_again_in_parts(with_client, fake_server):
-    async def scenario(client):
-        await client.models()
-        blocker = asyncio.create_task(client.identify("other", **request(seconds=0.9)))
-        await asyncio.sleep(0.1)
-        replies = await gathered([request(i) | {"timeout": 0.5} for i in range(20)])(client)
-        await blocker
-        return replies
-
     before = metric(fake_server, "errors_total")
-    assert {type(reply) for reply in with_client(scenario)} == {DeadlineExceededError}
+    with busy(fake_server, "other", seconds=1000):
+        replies = with_client(gathered([request(i) | {"timeout": 30} for i in range(20)]))
+    assert {type(reply) for reply in replies} == {DeadlineExceededError}
     assert metric(fake_server, "errors_total") == before + 1
 
 
-def test_a_call_is_not_refused_for_the_size_of_its_neighbour(with_client):
-    requests = [request(0, seconds=100) | {"timeout": 10}, request(1) | {"timeout": 10}]
-    huge, small = with_client(gathered(requests))
-    assert "send fewer events" in str(huge)
+def test_a_call_is_not_refused_for_the_size_of_its_neighbour(with_client, fake_server):
+    async def scenario(client):
+        with busy(fake_server, "other"):
+            huge, small = (
+                asyncio.create_task(client.identify("other", **each, timeout=60))
+                for each in (request(0, seconds=10_000), request(1))
+            )
+            with pytest.raises(DeadlineExceededError) as refusal:
+                await huge
+        return refusal.value, await small
+
+    refusal, small = with_client(scenario)
+    assert refusal.too_large
     assert marks(small) == [1]

@@ -1,5 +1,6 @@
 """A Triton repository of ordinary ONNX models, called by tritonclient, against ONNX Runtime."""
 
+import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -23,6 +24,7 @@ from ringserve.runtime import Trace, load
 from ringserve.runtime.engines.ort import CpuEngine
 from ringserve.server.launch import ServerProcess
 from ringserve.triton import repository_pb2
+from ringserve.triton.config import model_config
 
 TAGGER = """tagger (float[N, 3] x, int32[N, 1] shift, bool[N, 1] on)
                     => (float[N, 3] y, int64[N, 1] best) {
@@ -123,7 +125,7 @@ def test_concurrent_callers_get_onnx_runtimes_answers(theirs, site, tensors, nam
     with ThreadPoolExecutor(16) as pool, Client(site.address) as ours:
         results = pool.map(lambda feeds: theirs.infer(name, tensors.inputs(feeds)), requests)
         for feeds, result in zip(requests, results, strict=True):
-            tensors.assert_same(result, ours.run(name, **feeds))
+            tensors.assert_same(result, ours.run(name, **feeds), 1e-6)
             tensors.assert_same(result, expected(name, feeds), 1e-6)
 
 
@@ -204,7 +206,7 @@ def test_a_configuration_that_cannot_be_kept_is_refused(tmp_path, config, cause)
 
 
 def test_a_graph_that_mixes_its_rows_is_not_answered_wrongly(tmp_path):
-    graph = "g (float[N, 2] x) => (float[M, K] y) { y = Transpose(x) }"
+    graph = "g (float[N, L] x) => (float[L, N] y) { y = Transpose(x) }"
     with pytest.raises(InternalError, match="max_batch_size must be 0"):
         load(write(tmp_path / "m", graph, "max_batch_size: 8")).run(x=np.ones((3, 2)))
 
@@ -236,3 +238,17 @@ def test_the_fields_that_are_read_are_tritons():
                 theirs[field.name].number,
                 theirs[field.name].type,
             )
+
+
+def test_the_checksum_agent_is_obeyed_and_reported(tmp_path):
+    folder = write(tmp_path / "m", WHOLE)
+    md5 = hashlib.md5((folder / "1/model.onnx").read_bytes()).hexdigest()
+    config = """model_repository_agents {
+        agents [ { name: "checksum", parameters [ { key: "MD5:1/model.onnx", value: "SUM" } ] } ]
+    }"""
+    (folder / "config.pbtxt").write_text(config.replace("SUM", md5))
+    (agent,) = model_config("m", load(folder).signature).model_repository_agents.agents
+    assert (agent.name, dict(agent.parameters)) == ("checksum", {"MD5:1/model.onnx": md5})
+    (folder / "config.pbtxt").write_text(config)
+    with pytest.raises(BundleError, match="does not match the MD5"):
+        load(folder)

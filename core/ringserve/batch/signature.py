@@ -89,6 +89,8 @@ class Tensors:
     """As in Triton: above 0, the first axis of every array counts the rows of a batch."""
     independent_rows: bool = False
     """Whether the rows of several requests may share a batch."""
+    checksums: tuple[tuple[str, str], ...] = ()
+    """Those in its ``config.pbtxt``, which CMSSW compares with its own copy."""
 
     def signature(self) -> "Signature":
         outputs = tuple(Output(tensor.name, self.inputs[0].name) for tensor in self.outputs)

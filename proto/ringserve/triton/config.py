@@ -32,6 +32,9 @@ def model_config(name: str, signature: Signature) -> pb.ModelConfig:
         for listed, specs in ((config.input, tensors.inputs), (config.output, tensors.outputs)):
             for tensor in specs:
                 add(listed, tensor.name, tensor.dtype, tensor.shape[batched:])
+        if tensors.checksums:
+            agents = config.model_repository_agents.agents
+            agents.add(name="checksum", parameters=dict(tensors.checksums))
         return config
     for spec in signature.inputs:
         add(config.input, spec.name, "float32", (-1, len(spec.columns)))

@@ -260,6 +260,55 @@ class ModelParameter(google.protobuf.message.Message):
 global___ModelParameter = ModelParameter
 
 @typing.final
+class ModelRepositoryAgents(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class Agent(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        @typing.final
+        class ParametersEntry(google.protobuf.message.Message):
+            DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: builtins.int
+            VALUE_FIELD_NUMBER: builtins.int
+            key: builtins.str
+            value: builtins.str
+            def __init__(
+                self,
+                *,
+                key: builtins.str = ...,
+                value: builtins.str = ...,
+            ) -> None: ...
+            def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+        NAME_FIELD_NUMBER: builtins.int
+        PARAMETERS_FIELD_NUMBER: builtins.int
+        name: builtins.str
+        @property
+        def parameters(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+        def __init__(
+            self,
+            *,
+            name: builtins.str = ...,
+            parameters: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["name", b"name", "parameters", b"parameters"]) -> None: ...
+
+    AGENTS_FIELD_NUMBER: builtins.int
+    @property
+    def agents(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ModelRepositoryAgents.Agent]: ...
+    def __init__(
+        self,
+        *,
+        agents: collections.abc.Iterable[global___ModelRepositoryAgents.Agent] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agents", b"agents"]) -> None: ...
+
+global___ModelRepositoryAgents = ModelRepositoryAgents
+
+@typing.final
 class ModelConfig(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -287,6 +336,7 @@ class ModelConfig(google.protobuf.message.Message):
     INPUT_FIELD_NUMBER: builtins.int
     OUTPUT_FIELD_NUMBER: builtins.int
     PARAMETERS_FIELD_NUMBER: builtins.int
+    MODEL_REPOSITORY_AGENTS_FIELD_NUMBER: builtins.int
     name: builtins.str
     platform: builtins.str
     max_batch_size: builtins.int
@@ -296,6 +346,8 @@ class ModelConfig(google.protobuf.message.Message):
     def output(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ModelOutput]: ...
     @property
     def parameters(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___ModelParameter]: ...
+    @property
+    def model_repository_agents(self) -> global___ModelRepositoryAgents: ...
     def __init__(
         self,
         *,
@@ -305,8 +357,10 @@ class ModelConfig(google.protobuf.message.Message):
         input: collections.abc.Iterable[global___ModelInput] | None = ...,
         output: collections.abc.Iterable[global___ModelOutput] | None = ...,
         parameters: collections.abc.Mapping[builtins.str, global___ModelParameter] | None = ...,
+        model_repository_agents: global___ModelRepositoryAgents | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["input", b"input", "max_batch_size", b"max_batch_size", "name", b"name", "output", b"output", "parameters", b"parameters", "platform", b"platform"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["model_repository_agents", b"model_repository_agents"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["input", b"input", "max_batch_size", b"max_batch_size", "model_repository_agents", b"model_repository_agents", "name", b"name", "output", b"output", "parameters", b"parameters", "platform", b"platform"]) -> None: ...
 
 global___ModelConfig = ModelConfig
 

@@ -40,6 +40,12 @@ class Config:
         """The settings that only tune Triton."""
         return tuple(name for name in self.settings if name in _TUNING)
 
+    @property
+    def checksums(self) -> dict[str, str]:
+        """The parameters of Triton's checksum agent, such as ``MD5:1/model.onnx``."""
+        agents = self.fields.model_repository_agents.agents
+        return {key: value for agent in agents for key, value in agent.parameters.items()}
+
     def served(self, versions: list[int]) -> list[int]:
         """Those of ``versions``, oldest first, that ``version_policy`` lets through."""
         policy = self.fields.version_policy
@@ -62,6 +68,9 @@ class Config:
 
     def _lacking(self) -> Iterator[str]:
         yield from (quoted(name) for name in self.settings if name not in _HONOURED | _TUNING)
+        for agent in self.fields.model_repository_agents.agents:
+            if agent.name != "checksum":
+                yield f"the agent {quoted(agent.name)}"
         if self.fields.model_transaction_policy.decoupled:
             yield "decoupled"
         tensors: list[pb.ModelInput | pb.ModelOutput] = [*self.fields.input, *self.fields.output]
@@ -73,19 +82,21 @@ class Config:
 
 @lru_cache(maxsize=256)
 def parse_config(text: str) -> Config:
+    # The parser does not say which unknown fields it skipped, and cannot skip a list that has no
+    # colon before it, which is how Triton's users write one.
+    tokenizer, depth = text_format.Tokenizer(text.split("\n")), 0
+    tokens, names = [""], []
+    while not tokenizer.AtEnd():
+        token = tokenizer.token
+        depth += (token in ("{", "[", "<")) - (token in ("}", "]", ">"))
+        if not depth and token.isidentifier():
+            names.append(token)
+        tokens += [":", token] if token == "[" and tokens[-1] != ":" else [token]
+        tokenizer.NextToken()
     try:
-        fields = text_format.Parse(text, pb.ModelConfig(), allow_unknown_field=True)
+        fields = text_format.Parse("\n".join(tokens), pb.ModelConfig(), allow_unknown_field=True)
     except text_format.ParseError as error:
-        raise BundleError(f"its {CONFIG} cannot be read: {quoted(str(error))}") from error
-    return Config(fields, tuple(dict.fromkeys(_top_level_names(text))))
-
-
-def _top_level_names(text: str) -> Iterator[str]:
-    """The parser skips the fields that it does not know, and does not say which they were."""
-    tokens, depth = text_format.Tokenizer(text.split("\n")), 0
-    while not tokens.AtEnd():
-        if tokens.token in ("{", "[", "<", "}", "]", ">"):
-            depth += 1 if tokens.token in "{[<" else -1
-        elif not depth and tokens.token.isidentifier():
-            yield tokens.token
-        tokens.NextToken()
+        # Without its line number, which counts tokens.
+        cause = str(error).partition(" : ")[2] or str(error)
+        raise BundleError(f"its {CONFIG} cannot be read: {quoted(cause)}") from error
+    return Config(fields, tuple(dict.fromkeys(names)))

@@ -14,15 +14,17 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringserve/triton/repository.proto\x12\x1bringserve.triton.repository\"#\n\x12ModelTensorReshape\x12\r\n\x05shape\x18\x01 \x03(\x03\"\xeb\x01\n\nModelInput\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x38\n\tdata_type\x18\x02 \x01(\x0e\x32%.ringserve.triton.repository.DataType\x12\x0c\n\x04\x64ims\x18\x04 \x03(\x03\x12@\n\x07reshape\x18\x05 \x01(\x0b\x32/.ringserve.triton.repository.ModelTensorReshape\x12\x17\n\x0fis_shape_tensor\x18\x06 \x01(\x08\x12\x1a\n\x12\x61llow_ragged_batch\x18\x07 \x01(\x08\x12\x10\n\x08optional\x18\x08 \x01(\x08\"\xbe\x01\n\x0bModelOutput\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x38\n\tdata_type\x18\x02 \x01(\x0e\x32%.ringserve.triton.repository.DataType\x12\x0c\n\x04\x64ims\x18\x03 \x03(\x03\x12@\n\x07reshape\x18\x05 \x01(\x0b\x32/.ringserve.triton.repository.ModelTensorReshape\x12\x17\n\x0fis_shape_tensor\x18\x06 \x01(\x08\"\xfb\x01\n\x12ModelVersionPolicy\x12H\n\x06latest\x18\x01 \x01(\x0b\x32\x36.ringserve.triton.repository.ModelVersionPolicy.LatestH\x00\x12L\n\x08specific\x18\x03 \x01(\x0b\x32\x38.ringserve.triton.repository.ModelVersionPolicy.SpecificH\x00\x1a\x1e\n\x06Latest\x12\x14\n\x0cnum_versions\x18\x01 \x01(\r\x1a\x1c\n\x08Specific\x12\x10\n\x08versions\x18\x01 \x03(\x03\x42\x0f\n\rpolicy_choice\"+\n\x16ModelTransactionPolicy\x12\x11\n\tdecoupled\x18\x01 \x01(\x08\"\xfa\x02\n\x0bModelConfig\x12\x10\n\x08platform\x18\x02 \x01(\t\x12G\n\x0eversion_policy\x18\x03 \x01(\x0b\x32/.ringserve.triton.repository.ModelVersionPolicy\x12\x16\n\x0emax_batch_size\x18\x04 \x01(\x05\x12\x36\n\x05input\x18\x05 \x03(\x0b\x32\'.ringserve.triton.repository.ModelInput\x12\x38\n\x06output\x18\x06 \x03(\x0b\x32(.ringserve.triton.repository.ModelOutput\x12\x1e\n\x16\x64\x65\x66\x61ult_model_filename\x18\x08 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x11 \x01(\t\x12U\n\x18model_transaction_policy\x18\x13 \x01(\x0b\x32\x33.ringserve.triton.repository.ModelTransactionPolicy*\xfa\x01\n\x08\x44\x61taType\x12\x10\n\x0cTYPE_INVALID\x10\x00\x12\r\n\tTYPE_BOOL\x10\x01\x12\x0e\n\nTYPE_UINT8\x10\x02\x12\x0f\n\x0bTYPE_UINT16\x10\x03\x12\x0f\n\x0bTYPE_UINT32\x10\x04\x12\x0f\n\x0bTYPE_UINT64\x10\x05\x12\r\n\tTYPE_INT8\x10\x06\x12\x0e\n\nTYPE_INT16\x10\x07\x12\x0e\n\nTYPE_INT32\x10\x08\x12\x0e\n\nTYPE_INT64\x10\t\x12\r\n\tTYPE_FP16\x10\n\x12\r\n\tTYPE_FP32\x10\x0b\x12\r\n\tTYPE_FP64\x10\x0c\x12\x0f\n\x0bTYPE_STRING\x10\r\x12\r\n\tTYPE_BF16\x10\x0e\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ringserve/triton/repository.proto\x12\x1bringserve.triton.repository\"#\n\x12ModelTensorReshape\x12\r\n\x05shape\x18\x01 \x03(\x03\"\xeb\x01\n\nModelInput\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x38\n\tdata_type\x18\x02 \x01(\x0e\x32%.ringserve.triton.repository.DataType\x12\x0c\n\x04\x64ims\x18\x04 \x03(\x03\x12@\n\x07reshape\x18\x05 \x01(\x0b\x32/.ringserve.triton.repository.ModelTensorReshape\x12\x17\n\x0fis_shape_tensor\x18\x06 \x01(\x08\x12\x1a\n\x12\x61llow_ragged_batch\x18\x07 \x01(\x08\x12\x10\n\x08optional\x18\x08 \x01(\x08\"\xbe\x01\n\x0bModelOutput\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x38\n\tdata_type\x18\x02 \x01(\x0e\x32%.ringserve.triton.repository.DataType\x12\x0c\n\x04\x64ims\x18\x03 \x03(\x03\x12@\n\x07reshape\x18\x05 \x01(\x0b\x32/.ringserve.triton.repository.ModelTensorReshape\x12\x17\n\x0fis_shape_tensor\x18\x06 \x01(\x08\"\xfb\x01\n\x12ModelVersionPolicy\x12H\n\x06latest\x18\x01 \x01(\x0b\x32\x36.ringserve.triton.repository.ModelVersionPolicy.LatestH\x00\x12L\n\x08specific\x18\x03 \x01(\x0b\x32\x38.ringserve.triton.repository.ModelVersionPolicy.SpecificH\x00\x1a\x1e\n\x06Latest\x12\x14\n\x0cnum_versions\x18\x01 \x01(\r\x1a\x1c\n\x08Specific\x12\x10\n\x08versions\x18\x01 \x03(\x03\x42\x0f\n\rpolicy_choice\"+\n\x16ModelTransactionPolicy\x12\x11\n\tdecoupled\x18\x01 \x01(\x08\"\x8a\x02\n\x15ModelRepositoryAgents\x12H\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x38.ringserve.triton.repository.ModelRepositoryAgents.Agent\x1a\xa6\x01\n\x05\x41gent\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\\\n\nparameters\x18\x02 \x03(\x0b\x32H.ringserve.triton.repository.ModelRepositoryAgents.Agent.ParametersEntry\x1a\x31\n\x0fParametersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xcf\x03\n\x0bModelConfig\x12\x10\n\x08platform\x18\x02 \x01(\t\x12G\n\x0eversion_policy\x18\x03 \x01(\x0b\x32/.ringserve.triton.repository.ModelVersionPolicy\x12\x16\n\x0emax_batch_size\x18\x04 \x01(\x05\x12\x36\n\x05input\x18\x05 \x03(\x0b\x32\'.ringserve.triton.repository.ModelInput\x12\x38\n\x06output\x18\x06 \x03(\x0b\x32(.ringserve.triton.repository.ModelOutput\x12\x1e\n\x16\x64\x65\x66\x61ult_model_filename\x18\x08 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x11 \x01(\t\x12U\n\x18model_transaction_policy\x18\x13 \x01(\x0b\x32\x33.ringserve.triton.repository.ModelTransactionPolicy\x12S\n\x17model_repository_agents\x18\x17 \x01(\x0b\x32\x32.ringserve.triton.repository.ModelRepositoryAgents*\xfa\x01\n\x08\x44\x61taType\x12\x10\n\x0cTYPE_INVALID\x10\x00\x12\r\n\tTYPE_BOOL\x10\x01\x12\x0e\n\nTYPE_UINT8\x10\x02\x12\x0f\n\x0bTYPE_UINT16\x10\x03\x12\x0f\n\x0bTYPE_UINT32\x10\x04\x12\x0f\n\x0bTYPE_UINT64\x10\x05\x12\r\n\tTYPE_INT8\x10\x06\x12\x0e\n\nTYPE_INT16\x10\x07\x12\x0e\n\nTYPE_INT32\x10\x08\x12\x0e\n\nTYPE_INT64\x10\t\x12\r\n\tTYPE_FP16\x10\n\x12\r\n\tTYPE_FP32\x10\x0b\x12\r\n\tTYPE_FP64\x10\x0c\x12\x0f\n\x0bTYPE_STRING\x10\r\x12\r\n\tTYPE_BF16\x10\x0e\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ringserve.triton.repository_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_DATATYPE']._serialized_start=1215
-  _globals['_DATATYPE']._serialized_end=1465
+  _globals['_MODELREPOSITORYAGENTS_AGENT_PARAMETERSENTRY']._options = None
+  _globals['_MODELREPOSITORYAGENTS_AGENT_PARAMETERSENTRY']._serialized_options = b'8\001'
+  _globals['_DATATYPE']._serialized_start=1569
+  _globals['_DATATYPE']._serialized_end=1819
   _globals['_MODELTENSORRESHAPE']._serialized_start=66
   _globals['_MODELTENSORRESHAPE']._serialized_end=101
   _globals['_MODELINPUT']._serialized_start=104
@@ -37,6 +39,12 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_MODELVERSIONPOLICY_SPECIFIC']._serialized_end=769
   _globals['_MODELTRANSACTIONPOLICY']._serialized_start=788
   _globals['_MODELTRANSACTIONPOLICY']._serialized_end=831
-  _globals['_MODELCONFIG']._serialized_start=834
-  _globals['_MODELCONFIG']._serialized_end=1212
+  _globals['_MODELREPOSITORYAGENTS']._serialized_start=834
+  _globals['_MODELREPOSITORYAGENTS']._serialized_end=1100
+  _globals['_MODELREPOSITORYAGENTS_AGENT']._serialized_start=934
+  _globals['_MODELREPOSITORYAGENTS_AGENT']._serialized_end=1100
+  _globals['_MODELREPOSITORYAGENTS_AGENT_PARAMETERSENTRY']._serialized_start=1051
+  _globals['_MODELREPOSITORYAGENTS_AGENT_PARAMETERSENTRY']._serialized_end=1100
+  _globals['_MODELCONFIG']._serialized_start=1103
+  _globals['_MODELCONFIG']._serialized_end=1566
 # @@protoc_insertion_point(module_scope)

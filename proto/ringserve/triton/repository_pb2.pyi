@@ -210,6 +210,55 @@ class ModelTransactionPolicy(google.protobuf.message.Message):
 global___ModelTransactionPolicy = ModelTransactionPolicy
 
 @typing.final
+class ModelRepositoryAgents(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class Agent(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        @typing.final
+        class ParametersEntry(google.protobuf.message.Message):
+            DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: builtins.int
+            VALUE_FIELD_NUMBER: builtins.int
+            key: builtins.str
+            value: builtins.str
+            def __init__(
+                self,
+                *,
+                key: builtins.str = ...,
+                value: builtins.str = ...,
+            ) -> None: ...
+            def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+        NAME_FIELD_NUMBER: builtins.int
+        PARAMETERS_FIELD_NUMBER: builtins.int
+        name: builtins.str
+        @property
+        def parameters(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+        def __init__(
+            self,
+            *,
+            name: builtins.str = ...,
+            parameters: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["name", b"name", "parameters", b"parameters"]) -> None: ...
+
+    AGENTS_FIELD_NUMBER: builtins.int
+    @property
+    def agents(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ModelRepositoryAgents.Agent]: ...
+    def __init__(
+        self,
+        *,
+        agents: collections.abc.Iterable[global___ModelRepositoryAgents.Agent] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agents", b"agents"]) -> None: ...
+
+global___ModelRepositoryAgents = ModelRepositoryAgents
+
+@typing.final
 class ModelConfig(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -221,6 +270,7 @@ class ModelConfig(google.protobuf.message.Message):
     DEFAULT_MODEL_FILENAME_FIELD_NUMBER: builtins.int
     BACKEND_FIELD_NUMBER: builtins.int
     MODEL_TRANSACTION_POLICY_FIELD_NUMBER: builtins.int
+    MODEL_REPOSITORY_AGENTS_FIELD_NUMBER: builtins.int
     platform: builtins.str
     max_batch_size: builtins.int
     default_model_filename: builtins.str
@@ -233,6 +283,8 @@ class ModelConfig(google.protobuf.message.Message):
     def output(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ModelOutput]: ...
     @property
     def model_transaction_policy(self) -> global___ModelTransactionPolicy: ...
+    @property
+    def model_repository_agents(self) -> global___ModelRepositoryAgents: ...
     def __init__(
         self,
         *,
@@ -244,8 +296,9 @@ class ModelConfig(google.protobuf.message.Message):
         default_model_filename: builtins.str = ...,
         backend: builtins.str = ...,
         model_transaction_policy: global___ModelTransactionPolicy | None = ...,
+        model_repository_agents: global___ModelRepositoryAgents | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["model_transaction_policy", b"model_transaction_policy", "version_policy", b"version_policy"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["backend", b"backend", "default_model_filename", b"default_model_filename", "input", b"input", "max_batch_size", b"max_batch_size", "model_transaction_policy", b"model_transaction_policy", "output", b"output", "platform", b"platform", "version_policy", b"version_policy"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["model_repository_agents", b"model_repository_agents", "model_transaction_policy", b"model_transaction_policy", "version_policy", b"version_policy"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["backend", b"backend", "default_model_filename", b"default_model_filename", "input", b"input", "max_batch_size", b"max_batch_size", "model_repository_agents", b"model_repository_agents", "model_transaction_policy", b"model_transaction_policy", "output", b"output", "platform", b"platform", "version_policy", b"version_policy"]) -> None: ...
 
 global___ModelConfig = ModelConfig

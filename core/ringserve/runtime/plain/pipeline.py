@@ -1,8 +1,9 @@
 """An ONNX graph with nothing before or after it."""
 
+import hashlib
 import timeit
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from ringserve.batch import (
     InternalError,
     InvalidArgumentError,
     concatenate,
+    quoted,
 )
 from ringserve.runtime.bundle import Bundle
 from ringserve.runtime.engines import Engine, Placement, find_device
@@ -54,6 +56,8 @@ class PlainPipeline(Pipeline):
             tensors, (self._to_graph, self._to_caller) = describe(on_cpu.session, config.fields)
         except BundleError as error:
             raise BundleError(f"{bundle.path} is refused: {error}") from error
+        _verify(bundle, config.checksums)
+        tensors = replace(tensors, checksums=tuple(sorted(config.checksums.items())))
         self.signature, self._tensors = tensors.signature(), tensors
         self.ignored_settings = config.ignored
         self.runs_on[source.graph] = "onnxruntime"
@@ -126,6 +130,17 @@ class PlainPipeline(Pipeline):
                 self._element_cost = microseconds / max(sum(x.size for x in feeds.values()), 1)
                 return feeds, microseconds
         return None, 0.0
+
+
+def _verify(bundle: Bundle, checksums: dict[str, str]) -> None:
+    for key, stated in checksums.items():
+        version, _, file = key.removeprefix("MD5:").partition("/")
+        if version == str(bundle.version):
+            found = hashlib.md5(bundle.read(file), usedforsecurity=False).hexdigest()
+            if found != stated.lower():
+                raise BundleError(
+                    f"{quoted(file)} in {bundle.path} does not match the MD5 in config.pbtxt"
+                )
 
 
 def _zeros(shape: tuple[int, ...], dtype: str, rows: int, size: int) -> NDArray[Any]:
