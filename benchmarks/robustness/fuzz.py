@@ -13,6 +13,7 @@ from ringserve.bench.protocols import NativeWire, TritonWire, Wire
 from ringserve.bench.script import is_short
 from ringserve.bench.workload import usual_requests
 from ringserve.client import Client
+from ringserve.client.methods import FILTER_HITS, IDENTIFY, RUN
 from ringserve.server.launch import ServerProcess
 from ringserve.triton.inference_pb2 import ModelInferRequest
 
@@ -121,7 +122,9 @@ def main() -> None:
             models = [(m.name, usual_requests(m.pipeline, 1)[0]) for m in client.models()]
             for _ in range(total // STREAMED):
                 model, example = models[rng.integers(len(models))]
-                wire = TritonWire() if rng.random() < 0.5 else NativeWire(example)
+                typed = NativeWire(FILTER_HITS if "cluster" in example else IDENTIFY)
+                wires: list[Wire] = [TritonWire(), typed, NativeWire(RUN)]
+                wire = wires[rng.integers(len(wires))]
                 messages = [message(model, example, wire, rng) for _ in range(STREAMED)]
                 seen.update(statuses(channel, wire, messages, stream=rng.random() < 0.5))
     print(f"{seen.total():,} of {total:,} requests were answered: {dict(seen)}")

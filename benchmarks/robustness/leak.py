@@ -1,4 +1,7 @@
-"""The server's memory over a million requests on both protocols, a tenth of them cancelled."""
+"""The server's memory over a million requests on both protocols, a tenth of them cancelled.
+
+It exits with 1 if memory grows by over 5% after the warm-up.
+"""
 
 import asyncio
 import itertools
@@ -8,15 +11,14 @@ import grpc
 import uvloop
 
 from ringserve.bench.protocols import Target
-from ringserve.bench.script import is_short, memory_mb
+from ringserve.bench.script import is_short, memory_mb, verdict
 from ringserve.bench.workload import ring_requests, usual_requests
 from ringserve.server.launch import ServerProcess
 from ringserve.server.scrape import scrape
-from ringserve.v1.raw import MODEL_HEADER
 
 CALLERS = 32
 STEPS = 10
-WITH_DEADLINE = {"timeout": 60, "metadata": ((MODEL_HEADER, "rich1"),)}
+MOST_GROWTH = 0.05
 
 
 async def send(address: str, targets: list[Target], count: int) -> int:
@@ -31,7 +33,7 @@ async def send(address: str, targets: list[Target], count: int) -> int:
                 target = targets[turn := number // 10 % len(targets)]
                 request = target.requests[number % len(target.requests)]
                 if number % 10:
-                    await unary[turn](request, **(WITH_DEADLINE if number % 2 else {}))
+                    await unary[turn](request, timeout=60 if number % 2 else None)
                     continue
                 # Some are streams, left with replies unread; all go at a varying moment.
                 if number % 70:
@@ -57,9 +59,10 @@ def main() -> None:
         metrics = scrape(server.metrics_address)
     print(f"MB after warm-up and after each {total // STEPS:,}:", *(f"{m:.1f}" for m in readings))
     print(f"cancelled in flight: {sum(cancelled[1:]):,}")
-    print(f"growth over {total:,} requests: {readings[-1] / readings[0] - 1:.2%}")
-    if metrics.total("queue_bytes") or metrics.total("errors_total", code="INTERNAL"):
+    print(f"growth over {total:,} requests: {(growth := readings[-1] / readings[0] - 1):.2%}")
+    if metrics.total("memory_bytes") or metrics.total("errors_total", code="INTERNAL"):
         raise SystemExit("cancelled work was left in the queue, or failed")
+    verdict(growth <= MOST_GROWTH, f"memory grows by at most {MOST_GROWTH:.0%}")
 
 
 if __name__ == "__main__":

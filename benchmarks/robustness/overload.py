@@ -1,75 +1,63 @@
-"""Offer a server on one core more than its capacity, in requests with a deadline."""
+"""Offer a server on one core more than its capacity, in requests with a deadline.
+
+It exits with 1 if too few are answered in time.
+"""
 
 from statistics import median
 from typing import NamedTuple
 
-from ringserve.bench.generator import measure
-from ringserve.bench.load import Load
+from ringserve.bench.floods import flood
 from ringserve.bench.protocols import Target
 from ringserve.bench.report import results_table
-from ringserve.bench.script import cpu_seconds, memory_mb, short_and_prefix
+from ringserve.bench.script import memory_mb, short_and_prefix, verdict
 from ringserve.bench.workload import usual_requests
 from ringserve.server.launch import ServerProcess
 
 
-class Flood(NamedTuple):
+class Case(NamedTuple):
     model: str
     events_each: int
     times_peak: float
     deadline_s: float
-    options: tuple[object, ...] = ()
+    least_in_time: float
 
 
-FLOODS = (
-    Flood("rich1", 10, 2, 0.020),
+CASES = (
+    Case("rich1", 1, 2, 0.020, 0.8),
+    Case("rich1", 1, 4, 0.020, 0.5),
+    Case("rich1", 10, 2, 0.020, 0.8),
     # The same bytes, for a model whose work outweighs their transport.
-    Flood("rich1_yolo", 10, 2, 0.150),
-    # For these, gRPC's share of the work outweighs the model's.
-    Flood("rich1", 1, 1.15, 0.020),
-    Flood("rich1", 1, 1.5, 0.020),
-    Flood("rich1", 1, 1.5, 0.020, ("--pending-calls", 8)),
+    Case("rich1_yolo", 10, 2, 0.150, 0.8),
 )
 
 
-def apply(flood: Flood, server: ServerProcess, seconds: float, rounds: int) -> None:
-    """Each round is judged by the peak just before it, as a machine's speed drifts."""
-    pid, address = server.process.pid, server.address
-    targets = [Target.of(flood.model, usual_requests("rich1", 8, flood.events_each))]
-    memory, floods, offered, in_time = memory_mb(pid), [], [], []
-    for seed in range(rounds):
-        closed = (measure(address, targets, Load(n, None, seconds, seconds / 8)) for n in (4, 16))
-        peak = max(result.in_time_per_s for (result,) in closed)
-        rate = flood.times_peak * peak
-        load = Load(1, rate, 2 * seconds, seconds / 4, flood.deadline_s, seed=seed)
-        floods += measure(address, targets, load)
-        offered.append(floods[-1].offered_per_s / peak)
-        in_time.append(floods[-1].in_time_per_s / peak)
-    print(f"{flood.events_each} a request, {1e3 * flood.deadline_s:.0f} ms", *flood.options)
-    print(results_table(floods))
-    print(f"offered: {median(offered):.2f} times the peak rate")
-    print(f"the generator took {median(each.generator_cores for each in floods):.2f} cores")
+def holds(case: Case, server: ServerProcess, seconds: float, rounds: int) -> bool:
+    target = Target.of(case.model, usual_requests("rich1", 8, case.events_each))
+    memory = memory_mb(server.process.pid)
+    floods = [
+        flood(server.address, target, case.times_peak, case.deadline_s, seconds, seed)
+        for seed in range(rounds)
+    ]
+    in_time = [each.in_time for each in floods]
+    print(f"{case.events_each} a request, {1e3 * case.deadline_s:.0f} ms")
+    print(results_table([each.result for each in floods]))
+    print(f"offered: {median(each.offered for each in floods):.2f} times the peak rate")
     print(
         f"answered in time: {median(in_time):.0%} of the peak rate "
-        f"({min(in_time):.0%} to {max(in_time):.0%})"
+        f"({min(in_time):.0%} to {max(in_time):.0%}); it should be {case.least_in_time:.0%}"
     )
-    print(f"memory: {memory:.0f} MB before the floods, {memory_mb(pid, 'VmHWM'):.0f} MB at most")
-
-
-def refusal_us(flood: Flood, server: ServerProcess, seconds: float) -> float:
-    """The server's processor time for a request that names no model: reading it, and no more."""
-    nameless = Target.of("", usual_requests("rich1", 8, flood.events_each))
-    before = cpu_seconds(server.process.pid)
-    (result,) = measure(server.address, [nameless], Load(4, None, seconds, 0))
-    return 1e6 * (cpu_seconds(server.process.pid) - before) / result.sent
+    print(f"memory: {memory:.0f} MB before, {memory_mb(server.process.pid, 'VmHWM'):.0f} at most\n")
+    return median(in_time) >= case.least_in_time
 
 
 def main() -> None:
     short, prefix = short_and_prefix(__doc__)
-    seconds, rounds = (0.4, 1) if short else (0.8, 9)
-    for flood in FLOODS[:1] if short else FLOODS:
-        with ServerProcess("--only", flood.model, *flood.options, prefix=prefix) as server:
-            apply(flood, server, seconds, rounds)
-            print(f"gRPC's own cost of a refusal: {refusal_us(flood, server, seconds):.0f} us\n")
+    seconds, rounds = (0.5, 1) if short else (1.6, 7)
+    passed = []
+    for case in CASES[:2] if short else CASES:
+        with ServerProcess("--only", case.model, prefix=prefix) as server:
+            passed.append(holds(case, server, seconds, rounds))
+    verdict(all(passed), "the server holds its rate under overload")
 
 
 if __name__ == "__main__":

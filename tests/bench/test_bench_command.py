@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -9,7 +10,7 @@ from ringserve.bench.report import results_table
 from ringserve.cli.main import main
 from ringserve.server.scrape import scrape
 
-from fake_model import request
+from fake_model import busy, eventually, metric, request
 
 
 @pytest.mark.parametrize("protocol", ["ringserve", "triton"])
@@ -31,28 +32,39 @@ def test_a_sweep_of_a_mix_is_reported_three_ways(server, tmp_path, capsys, proto
     assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_an_open_loop_keeps_sending_and_counts_the_queue(fake_server):
-    target = Target.of("fake", [request(seconds=0.02)])
-    (result,) = measure(fake_server.address, [target], Load(rate=150, seconds=0.5, warm_up=0))
-    assert result.sent > 50
-    assert result.in_time_per_s <= 50
-    assert result.p50_ms > 150
-    assert result.p999_ms is None
+def test_an_open_loop_keeps_sending_while_nothing_is_answered(fake_server):
+    target, load = Target.of("fake", [request()]), Load(rate=500, seconds=0.1, warm_up=0)
+    with busy(fake_server) as gate, ThreadPoolExecutor() as pool:
+        measured = pool.submit(measure, fake_server.address, [target], load)
+        eventually(lambda: metric(fake_server, "queue_depth") >= 30)
+        gate.open()
+    (result,) = measured.result()
+    assert result.sent >= 30
+    assert (result.failed, result.p999_ms) == ({}, None)
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_refusals_are_counted_apart(fake_server, stream):
-    target = Target.of("fake", [request(seconds=100)], stream_timeout=5)
-    load = Load(rate=50, seconds=0.3, warm_up=0, deadline=5, stream=stream)
-    (result,) = measure(fake_server.address, [target], load)
+def test_refusals_are_counted_apart_and_never_blamed_on_the_generator(serve_fake, stream):
+    server, target = serve_fake(), Target.of("fake", [request()], stream_timeout=5)
+    load = Load(rate=2e6, seconds=2e-4, warm_up=0, deadline=5, stream=stream)
+    with busy(server, seconds=1000):
+        (result,) = measure(server.address, [target], load)
     assert result.refused == result.sent > 0
     assert (result.in_time_per_s, result.late, result.failed) == (0, 0, {})
+    assert not result.generator_limited
 
 
 def test_it_says_when_the_generator_is_the_limit(fake_server):
-    load = Load(rate=200_000, seconds=0.002, warm_up=0)
+    load = Load(rate=2e7, seconds=2e-4, warm_up=0)
     results = measure(fake_server.address, [Target.of("other", [request()])], load)
     assert "the generator is itself the limit" in results_table(results)
+
+
+def test_it_follows_a_server_that_renews_its_connections(serve_fake):
+    server = serve_fake("--max-connection-age", 0.05)
+    (result,) = measure(server.address, [Target.of("fake", [request()])], Load(2, seconds=0.4))
+    assert result.failed == {}
+    assert metric(server, "requests_total") >= max(result.sent, 2)
 
 
 @pytest.mark.parametrize(

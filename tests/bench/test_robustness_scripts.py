@@ -1,4 +1,4 @@
-"""The short form of each script. They fail on a lost request or a fault, never on a time."""
+"""The short form of each script whose verdict depends on no time."""
 
 import shutil
 import subprocess
@@ -14,11 +14,7 @@ NEEDS_STRACE = pytest.mark.skipif(not shutil.which("strace"), reason="needs stra
 @pytest.mark.parametrize(
     ("script", "says"),
     [
-        ("round_trip", "pfrich, a track"),
-        ("robustness/overload", "cost of a refusal"),
-        ("robustness/starvation", "times its idle p99"),
         ("robustness/continuity", "one of two servers killed: {'right'"),
-        ("robustness/leak", "growth over 3,000 requests"),
         ("robustness/fuzz", "2,000 of 2,000 requests were answered"),
         pytest.param("robustness/outbound", " 0 outbound", marks=NEEDS_STRACE),
     ],

@@ -1,6 +1,8 @@
 """TLS, the token, limits, and callers' text."""
 
+import shutil
 import subprocess
+from functools import partial
 
 import grpc
 import numpy as np
@@ -49,8 +51,13 @@ def call(server, **options):
         return marks(client.identify("fake", **request(7), timeout=20))
 
 
-def test_mutual_tls_admits_only_signed_clients_on_both_protocols(serve_fake, keys):
-    server = serve_fake(*tls_options(keys), "--tls-client-ca", keys / "client.pem")
+@pytest.fixture(params=["nghttp2", "grpcio"])
+def serve_either(serve_fake, request):
+    return partial(serve_fake, "--transport", request.param)
+
+
+def test_mutual_tls_admits_only_signed_clients_on_both_protocols(serve_either, keys):
+    server = serve_either(*tls_options(keys), "--tls-client-ca", keys / "client.pem")
     ca, certificate, key = (str(keys / f) for f in ("server.pem", "client.pem", "client.key"))
     assert call(server, tls=Tls(ca, certificate, key)) == [7]
     for tls in (
@@ -66,9 +73,9 @@ def test_mutual_tls_admits_only_signed_clients_on_both_protocols(serve_fake, key
         assert client.is_model_ready("fake")
 
 
-def test_the_token_guards_both_protocols_and_streams_but_not_probes(serve_fake, keys, tmp_path):
+def test_the_token_guards_both_protocols_and_streams_but_not_probes(serve_either, keys, tmp_path):
     (tmp_path / "token").write_bytes(b"\xef\xbb\xbfs3cret\r\n")
-    server = serve_fake(*tls_options(keys), "--token-file", tmp_path / "token")
+    server = serve_either(*tls_options(keys), "--token-file", tmp_path / "token")
     tls = Tls(keys / "server.pem")
     assert call(server, tls=tls, token="s3cret") == [7]
     for token in (None, "wrong"):
@@ -87,6 +94,34 @@ def test_the_token_guards_both_protocols_and_streams_but_not_probes(serve_fake, 
     assert "s3cret" not in str(server.log)
 
 
+def test_tokens_and_certificates_rotate_with_no_restart(serve_either, keys, tmp_path):
+    def install(name, *suffixes):
+        for suffix in suffixes:
+            shutil.copy(keys / f"{name}.{suffix}", tmp_path / "next")
+            (tmp_path / "next").replace(tmp_path / f"server.{suffix}")
+
+    install("server", "pem", "key")
+    (token := tmp_path / "token").write_text("old")
+    server = serve_either(*tls_options(tmp_path), "--token-file", token)
+    old, new = Tls(keys / "server.pem"), Tls(keys / "stranger.pem")
+
+    install("stranger", "pem")
+    token.write_text("")
+    for kind in ("tls", "token"):
+        server.wait_for("credentials_refused", kind=kind)
+    assert call(server, tls=old, token="old") == [7]
+
+    install("stranger", "key")
+    token.write_text("new\r\n\r\nspare\r\n")
+    for kind in ("tls", "token"):
+        server.wait_for("credentials_reloaded", kind=kind)
+    assert [call(server, tls=new, token=each) for each in ("new", "spare")] == [[7], [7]]
+    with pytest.raises(UnauthenticatedError):
+        call(server, tls=new, token="old")
+    with pytest.raises(UnavailableError):
+        call(server, tls=old, token="new")
+
+
 def test_a_key_that_does_not_match_is_named_at_start(serve_fake, keys):
     with pytest.raises(UnavailableError, match="TLS files must be"):
         serve_fake("--tls-certificate", keys / "server.pem", "--tls-key", keys / "client.key")
@@ -97,14 +132,18 @@ def test_a_client_will_not_send_its_token_in_the_clear():
         Client("inference.invalid:8001", token="s3cret")
 
 
-def test_callers_text_makes_no_label_and_no_log_line(fake_server):
+def test_callers_text_makes_no_label_and_stays_text_in_the_log(serve_fake):
+    fake_server = serve_fake()
     with Client(fake_server.address) as client, pytest.raises(NotFoundError) as caught:
         client.identify('evil"}\n{"event": "forged"}' + "x" * 100_000, **request())
     assert "\n" not in str(caught.value)
     assert len(str(caught.value)) < 200
     found = scrape(fake_server.metrics_address)
     assert found.total("errors_total", code="NOT_FOUND", model="") >= 1
-    assert "evil" not in str(found.samples) + str(fake_server.log)
+    assert "evil" not in str(found.samples)
+    logged = fake_server.wait_for("request_refused")["model"]
+    assert (logged[:8], len(logged)) == ('evil"}\n{', 128)
+    assert "forged" not in [line["event"] for line in fake_server.log]
 
 
 def test_requests_past_the_limits_are_refused_even_if_compressed(serve_fake):

@@ -89,19 +89,19 @@ def busy(server, model="fake", seconds=0.02):
             blocker.join()
 
 
-def behind_a_busy_model(server, scenario, seconds=0.6):
-    """Run ``scenario(client)`` while the fake's one thread is taken."""
+def behind_a_busy_model(server, scenario, queued=None, seconds=0.02):
+    """Run ``scenario(client)`` with the fake's one thread taken, until ``queued`` requests wait."""
 
-    async def run():
+    async def run(gate):
         async with AsyncClient(server.address, merge=False, retries=0) as client:
-            await client.models()
-            blocker = asyncio.create_task(client.identify("fake", **request(seconds=seconds)))
-            await asyncio.sleep(0.1)
-            outcome = await scenario(client)
-            await blocker
-            return outcome
+            outcome = asyncio.ensure_future(scenario(client))
+            if queued is not None:
+                await asyncio.to_thread(wait_until_queued, server, queued)
+                gate.open()
+            return await outcome
 
-    return asyncio.run(run())
+    with busy(server, seconds=seconds) as gate:
+        return asyncio.run(run(gate))
 
 
 def wait_until_queued(server, count):

@@ -27,7 +27,13 @@ def empty_server(prefix: Sequence[str] = ()) -> Iterator[str]:
 @contextmanager
 def empty_call(prefix: Sequence[str] = ()) -> Iterator[Callable[[bytes], bytes]]:
     """A blocking call that carries the given bytes to an `empty_server`."""
-    with empty_server(prefix) as address, grpc.insecure_channel(address) as channel:
+    with empty_server(prefix) as address, call_to(address) as call:
+        yield call
+
+
+@contextmanager
+def call_to(address: str) -> Iterator[Callable[[bytes], bytes]]:
+    with grpc.insecure_channel(address) as channel:
         call: Any = channel.unary_unary(METHOD)
         yield call
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from ringserve.batch import Arrays
-from ringserve.client.methods import RUN
+from ringserve.client.methods import RUN, Method
 from ringserve.triton import inference_pb2 as triton
 from ringserve.triton.config import DATATYPES
 from ringserve.triton.config import SERVICE as TRITON_SERVICE
@@ -35,15 +35,16 @@ class Wire(Protocol):
 
 
 class NativeWire:
-    def __init__(self, example: Arrays) -> None:
-        self._method = RUN
-        self.unary = f"/{SERVICE}/{self._method.name}"
-        self.stream = f"/{SERVICE}/{self._method.stream_name}"
-        self._request = getattr(v1, f"{self._method.name}Request")
-        self._reply = getattr(v1, f"{self._method.name}Reply")
+    def __init__(self, method: Method[Any], priority: int = 0) -> None:
+        self._method, self._priority = method, priority
+        self.unary = f"/{SERVICE}/{method.name}"
+        self.stream = f"/{SERVICE}/{method.stream_name}"
+        self._request = getattr(v1, f"{method.name}Request")
+        self._reply = getattr(v1, f"{method.name}Reply")
 
     def encode(self, model: str, arrays: Arrays, stream_timeout: float | None = None) -> bytes:
-        return self._method.encode(model, None, arrays, stream_timeout)
+        given = {**arrays, "priority": self._priority}
+        return self._method.encode(model, None, given, stream_timeout)
 
     def numbered(self, request: bytes, number: int) -> bytes:
         return request + bytes(self._request(id=number).SerializeToString())
@@ -61,6 +62,9 @@ class TritonWire:
     unary = f"/{TRITON_SERVICE}/ModelInfer"
     stream = f"/{TRITON_SERVICE}/ModelStreamInfer"
 
+    def __init__(self, priority: int = 0) -> None:
+        self._priority = priority
+
     def encode(self, model: str, arrays: Arrays, stream_timeout: float | None = None) -> bytes:
         request = triton.ModelInferRequest(model_name=model)
         for name, array in arrays.items():
@@ -68,6 +72,8 @@ class TritonWire:
             request.raw_input_contents.append(array.tobytes())
         if stream_timeout:
             request.parameters["timeout"].int64_param = round(1e6 * stream_timeout)
+        if self._priority:
+            request.parameters["priority"].uint64_param = self._priority
         return request.SerializeToString()
 
     def numbered(self, request: bytes, number: int) -> bytes:
@@ -105,8 +111,10 @@ class Target:
         protocol: ProtocolName = "ringserve",
         weight: float = 1.0,
         stream_timeout: float | None = None,
+        priority: int = 0,
+        method: Method[Any] = RUN,
     ) -> "Target":
-        wire: Wire = TritonWire() if protocol == "triton" else NativeWire(requests[0])
+        wire: Wire = TritonWire(priority) if protocol == "triton" else NativeWire(method, priority)
         counts = [array for name, array in requests[0].items() if name.endswith("_counts")]
         encoded = [wire.encode(model, request, stream_timeout) for request in requests]
         return cls(model, wire, encoded, len(counts[0]) if counts else 1, weight)

@@ -67,6 +67,8 @@ def summarise(
         target.wire.stages(sample.reply, load.stream) for sample in answered if sample.reply
     ]
 
+    refused = sum(statuses.pop(status, 0) for status in _REFUSALS)
+
     def percentile(share: float) -> float | None:
         """None unless at least one request lies beyond it."""
         enough = len(latencies) * (1 - share) > 0.999
@@ -83,10 +85,11 @@ def summarise(
         p99_ms=percentile(0.99),
         p999_ms=percentile(0.999),
         late=int(np.count_nonzero(latencies > limit)) + statuses.pop("DEADLINE_EXCEEDED", 0),
-        refused=sum(statuses.pop(status, 0) for status in _REFUSALS),
+        refused=refused,
         failed=dict(statuses),
         stages={s: median(each[s] for each in reported) for s in (reported[0] if reported else ())},
         generator_cores=busy,
         send_lag_ms=1e3 * lag,
-        generator_limited=busy > _BUSY_CORES or lag > _LATE_SEND_S or "NOT_SENT" in statuses,
+        # A server that refuses has been given more than it can do, however busy the generator.
+        generator_limited=not refused and (busy > _BUSY_CORES or lag > _LATE_SEND_S),
     )

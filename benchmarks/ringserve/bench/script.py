@@ -37,6 +37,13 @@ def split_cores() -> list[str]:
     return ["taskset", "-c", str(theirs)]
 
 
+def verdict(holds: bool, claim: str) -> None:
+    """Say whether ``claim`` holds, and exit with 1 if it does not."""
+    if not holds:
+        raise SystemExit(f"It does not hold that {claim}.")
+    print(f"It holds that {claim}.")
+
+
 def memory_mb(pid: int, field: str = "VmRSS") -> float:
     """A process's resident memory, or with ``VmHWM`` its peak."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()

@@ -1,71 +1,55 @@
 """One request on its way, as a unary call or on a stream."""
 
-import asyncio
 import itertools
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Callable
 
-import grpc
+from ringserve.bench.channel import Channel, ClientCall
+from ringserve.bench.protocols import Target
+from ringserve.server.transports.nghttp2.framing import prefix
+from ringserve.server.transports.nghttp2.session import Headers
 
-from ringserve.bench.protocols import Wire
+Done = Callable[[str, bytes], None]
+"""Takes the name of the request's status, and its reply."""
+Send = Callable[[Done], None]
+"""Sends the target's next request."""
 
-Send = Callable[[bytes], Awaitable[tuple[str, bytes]]]
-"""Gives the name of the request's status, and its reply."""
 
+def unary_sender(channel: Channel, target: Target, headers: Headers) -> Send:
+    requests = itertools.cycle([prefix(request) + request for request in target.requests])
 
-def unary_sender(
-    channel: grpc.aio.Channel, path: str, timeout: float | None, metadata: Any
-) -> Send:
-    call: Any = channel.unary_unary(path)
-
-    async def send(request: bytes) -> tuple[str, bytes]:
-        try:
-            return "OK", await call(request, timeout=timeout, metadata=metadata)
-        except grpc.aio.AioRpcError as failure:
-            return _status(failure), b""
+    def send(done: Done) -> None:
+        replies = [b""]
+        call = ClientCall(replies.append, lambda status: done(status, replies[-1]))
+        channel.start(call, headers)
+        call.write(next(requests), last=True)
 
     return send
-
-
-def _status(failure: grpc.aio.AioRpcError) -> str:
-    # An early no from the server and a timeout in the client share a code.
-    return "REFUSED" if (failure.details() or "").startswith("refused") else failure.code().name
 
 
 class StreamSender:
     """Many callers on one stream. Replies are matched by id, since Triton's come in any order."""
 
-    def __init__(self, channel: grpc.aio.Channel, wire: Wire, metadata: Any) -> None:
-        self._wire = wire
-        self._call: Any = channel.stream_stream(wire.stream)(metadata=metadata)
+    def __init__(self, channel: Channel, target: Target, headers: Headers) -> None:
+        self._channel, self._wire, self._headers = channel, target.wire, headers
+        self._requests = itertools.cycle(target.requests)
         self._numbers = itertools.count(1)
-        self._waiting: dict[str, asyncio.Future[tuple[str, bytes]]] = {}
-        self._writing = asyncio.Lock()
-        self._reader = asyncio.create_task(self._read())
+        self._waiting: dict[str, Done] = {}
+        self._call: ClientCall | None = None
 
-    async def __call__(self, request: bytes) -> tuple[str, bytes]:
-        number = next(self._numbers)
-        reply = self._waiting[str(number)] = asyncio.Future[tuple[str, bytes]]()
-        try:
-            async with self._writing:
-                await self._call.write(self._wire.numbered(request, number))
-        except (grpc.RpcError, asyncio.InvalidStateError):
-            self._waiting.pop(str(number), None)
-            return "UNAVAILABLE", b""
-        return await reply
+    def __call__(self, done: Done) -> None:
+        if not self._call:
+            self._call = ClientCall(self._on_message, self._on_end)
+            self._channel.start(self._call, self._headers)
+        self._waiting[str(number := next(self._numbers))] = done
+        request = self._wire.numbered(next(self._requests), number)
+        self._call.write(prefix(request) + request)
 
-    async def _read(self) -> None:
-        ending = "UNAVAILABLE"
-        try:
-            async for reply in self._call:
-                number, status = self._wire.stream_outcome(reply)
-                if status == "DEADLINE_EXCEEDED":
-                    status = "REFUSED"
-                waiter = self._waiting.pop(number or next(iter(self._waiting)))
-                if not waiter.done():
-                    waiter.set_result((status, reply))
-        except grpc.aio.AioRpcError as failure:
-            ending = _status(failure)
-        for waiter in self._waiting.values():
-            if not waiter.done():
-                waiter.set_result((ending, b""))
+    def _on_message(self, reply: bytes) -> None:
+        number, status = self._wire.stream_outcome(reply)
+        done = self._waiting.pop(number or next(iter(self._waiting)))
+        done("REFUSED" if status == "DEADLINE_EXCEEDED" else status, reply)
+
+    def _on_end(self, status: str) -> None:
+        waiting, self._waiting, self._call = self._waiting, {}, None
+        for done in waiting.values():
+            done("UNAVAILABLE" if status == "OK" else status, b"")

@@ -57,6 +57,7 @@ def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     add("--protocol", choices=("ringserve", "triton"), default="ringserve")
     add("--stream", action="store_true", help="send on streams, not as unary calls")
     add("--deadline-ms", type=_amount, metavar="MS", help="each request's deadline")
+    add("--priority", type=positive, metavar="N", help="1 is the highest (default: the lowest)")
     add("--seed", type=int, default=0, metavar="S", help="fixes the events and the arrivals")
 
     load = parser.add_argument_group("load; several values make a sweep")
@@ -92,8 +93,9 @@ def run(args: argparse.Namespace) -> None:
         return
 
     deadline = args.deadline_ms and 1e-3 * args.deadline_ms
+    timeout, priority = deadline if args.stream else None, args.priority or 0
     targets = [
-        Target.of(model, requests[model], args.protocol, weight, deadline if args.stream else None)
+        Target.of(model, requests[model], args.protocol, weight, timeout, priority)
         for model, weight in mix.items()
     ]
     with ExitStack() as stack:

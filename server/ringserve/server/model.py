@@ -5,15 +5,14 @@ from typing import Any
 
 from ringserve.batch import UNLIMITED
 from ringserve.runtime import Pipeline, Trace
-from ringserve.runtime.loading import reference
-from ringserve.server.pace import Pace
-from ringserve.server.queue import Queue
-from ringserve.server.scheduler import Lane
+from ringserve.server.costs import CALL_COST, CostModel
+from ringserve.server.scheduler import Batcher
 from ringserve.server.settings import Settings
+from ringserve.server.stats import ModelStats
 
 
 class Model:
-    """A verified and warm pipeline with its lane."""
+    """A verified and warm pipeline with its batcher."""
 
     def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
         bundle = pipeline.bundle
@@ -25,14 +24,21 @@ class Model:
             "precision": bundle.manifest.precision,
         }
         self.reply_heads: dict[object, Any] = {}
-        """For each transport, the part of a reply that never changes."""
-        queue = Queue(settings.queue_rows, settings.queue_mib << 20)
-        threads = settings.device_lane_threads if pipeline.offloaded else settings.lane_threads
-        self.lane = Lane(pipeline, _first_pace(pipeline), queue, threads)
-        self.stats, self.queue = self.lane.tally, queue
+        """For each codec, the part of a reply that never changes."""
+        self.share_flags = [spec.share_flag for spec in pipeline.signature.inputs if spec.shareable]
+        self.stats = ModelStats(pipeline.signature)
+        threads = settings.device_threads if pipeline.offloaded else settings.model_threads
+        self.batcher = Batcher(pipeline, _first_costs(pipeline), self.stats, threads)
+
+    def gauges(self) -> dict[str, float]:
+        """What waits in its queue. Any thread may ask."""
+        queue = self.batcher.queue
+        return {"depth": queue.depth, "rows": queue.rows, "nbytes": queue.nbytes}
 
 
-def _first_pace(pipeline: Pipeline) -> Pace:
-    batch = pipeline.admit(reference(pipeline)[0], UNLIMITED)
+def _first_costs(pipeline: Pipeline) -> CostModel:
+    if (sample := pipeline.sample()) is None:
+        return CostModel(CALL_COST, 1e-6 * CALL_COST)
+    batch = pipeline.admit(sample, UNLIMITED)
     times = timeit.repeat(lambda: pipeline.answer(batch, Trace()), repeat=3, number=1)
-    return Pace(float(pipeline.cost(batch).sum()), min(times))
+    return CostModel(float(pipeline.cost(batch).sum()) + CALL_COST, min(times))

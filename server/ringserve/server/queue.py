@@ -1,101 +1,111 @@
-"""The bounded queue of one model, and how a batch is taken from it."""
+"""Who goes next: the highest priority, and within a priority each caller in turn.
 
-from asyncio import Future
-from collections import deque
-from dataclasses import dataclass
+Nothing here reads a clock or takes a lock. The batcher does both.
+"""
 
-from ringserve.batch import Batch, DeadlineExceededError, ResourceExhaustedError
-from ringserve.server.answer import Answer
-from ringserve.server.pace import Pace
+import math
+from collections import OrderedDict
 
-# What a waiting call holds besides its rows, so that a flood of empty requests is bounded too.
-_CALL_BYTES = 8 << 10
+from ringserve.server.costs import CostModel, check_deadline
+from ringserve.server.job import Job, Part, Turn
 
 
-@dataclass(slots=True, eq=False)
-class Entry:
-    """A request, or a part of a large one. Times are on the `time.monotonic` clock."""
+class _Line(OrderedDict[Job, None]):
+    """The jobs that share a `Turn`, oldest first."""
 
-    batch: Batch
-    cost: float
-    arrived: float
-    deadline: float
-    answer: Future[Answer]
-    rows: int = 0
-    nbytes: int = 0
-    waiting: bool = False
+    cost = 0.0
 
 
 class Queue:
-    """First in, first out. Not thread-safe: its lane holds a lock around it."""
+    """The work that one model has accepted. A turn is one batch, of at most ``batch_cost``."""
 
-    def __init__(self, max_rows: int, max_bytes: int) -> None:
-        self._max_rows, self._max_bytes = max_rows, max_bytes
-        self._entries: deque[Entry] = deque()
+    def __init__(self, costs: CostModel, batch_cost: float, threads: int) -> None:
+        self._costs, self._batch_cost, self._threads = costs, batch_cost, threads
+        self._ranks: dict[int, OrderedDict[Turn, _Line]] = {}
         self.depth = self.rows = self.nbytes = 0
         self.cost = 0.0
+        self.running: list[float] = []
+        """The cost of each batch that is on a thread."""
 
-    def push(self, entries: list[Entry]) -> None:
-        """Add all the parts of a request or none. An empty queue takes any request."""
-        rows, nbytes = self.rows, self.nbytes
-        for entry in entries:
-            entry.rows = sum(map(len, entry.batch.arrays.values()))
-            entry.nbytes = entry.batch.nbytes + _CALL_BYTES
-            rows += entry.rows
-            nbytes += entry.nbytes
-        if self.depth and (rows > self._max_rows or nbytes > self._max_bytes):
-            raise ResourceExhaustedError(
-                f"the queue is full, with {self.rows:,} rows and {self.nbytes:,} bytes waiting; "
-                "try again shortly, or on another server"
-            )
-        self.rows, self.nbytes = rows, nbytes
-        for entry in entries:
-            entry.waiting = True
-            self.depth += 1
-            self.cost += entry.cost
-        self._entries.extend(entries)
+    def wait_s(self, rank: int, turn: Turn, cost: float = 0.0) -> float:
+        """How long other work would hold up a job of ``cost`` that came now."""
+        ahead = sum(self.running)
+        for other_rank, lines in self._ranks.items():
+            if other_rank <= rank:
+                # Each other line of this rank gets as many turns as ours needs.
+                ours = cost + (lines[turn].cost if turn in lines else 0.0)
+                turns = ours // self._batch_cost + 1 if other_rank == rank else math.inf
+                most = turns * self._batch_cost
+                for line in lines.values():
+                    ahead += line.cost if line.cost < most else most
+        return ahead * self._costs.draining.seconds
 
-    def withdraw(self, entry: Entry) -> None:
-        """Give back the room of an entry whose caller has left."""
-        if entry.waiting:
-            self._release(entry)
-            # Sweeping now and then frees the rows without a search for each entry.
-            if len(self._entries) > 2 * self.depth:
-                self._entries = deque(other for other in self._entries if other.waiting)
+    def admit(self, job: Job, now: float) -> None:
+        """Take ``job``, or raise DeadlineExceededError."""
+        if job.deadline < math.inf:
+            wait_s = self.wait_s(job.rank, job.turn, job.cost)
+            own_s = job.cost * self._costs.running.seconds / min(self._threads, len(job.costs))
+            check_deadline(wait_s, own_s, job.deadline - now)
+            job.came_first = not wait_s
+        if (lines := self._ranks.get(job.rank)) is None:
+            lines = self._ranks[job.rank] = OrderedDict()
+        if (line := lines.get(job.turn)) is None:
+            line = lines[job.turn] = _Line()
+        line[job] = None
+        line.cost += job.cost
+        job.arrived, job.queued = now, True
+        self.cost += job.cost
+        self.depth += 1
+        self.rows += job.rows
+        self.nbytes += job.nbytes
 
-    def take(self, budget: float, pace: Pace, now: float, at_least_one: bool = True) -> list[Entry]:
-        """The next batch: as many as fit in ``budget`` without making one of them late."""
-        taken: list[Entry] = []
-        cost, earliest = 0.0, float("inf")
-        while self._entries:
-            entry = self._entries[0]
-            if entry.waiting and not entry.answer.done():
-                if now + pace.predict(entry.cost) > entry.deadline:
-                    entry.answer.get_loop().call_soon_threadsafe(_refuse, entry, now)
-                else:
-                    cost, earliest = cost + entry.cost, min(earliest, entry.deadline)
-                    full = cost > budget or now + pace.predict(cost) > earliest
-                    if full and (taken or not at_least_one):
-                        break
-                    taken.append(entry)
-            self._entries.popleft()
-            if entry.waiting:
-                self._release(entry)
-        return taken
-
-    def _release(self, entry: Entry) -> None:
-        entry.waiting = False
+    def withdraw(self, job: Job) -> None:
+        """Forget whatever of ``job`` still waits."""
+        if not job.queued:
+            return
+        lines = self._ranks[job.rank]
+        line = lines[job.turn]
+        del line[job]
+        line.cost -= job.cost
+        if not line:
+            del lines[job.turn]
+            if not lines:
+                del self._ranks[job.rank]
+        job.queued = False
         self.depth -= 1
-        self.rows -= entry.rows
-        self.nbytes -= entry.nbytes
-        self.cost = self.cost - entry.cost if self.depth else 0.0
+        self.rows -= job.rows
+        self.nbytes -= job.nbytes
+        self.cost = self.cost - job.cost if self.depth else 0.0
 
+    def take(self, budget: float, now: float, at_least_one: bool) -> tuple[list[Part], list[Job]]:
+        """The next batch, and the jobs that it is now too late for.
 
-def _refuse(entry: Entry, now: float) -> None:
-    if not entry.answer.done():
-        entry.answer.set_exception(
-            DeadlineExceededError(
-                f"refused: after {1e3 * (now - entry.arrived):.1f} ms in the queue, too little "
-                "time is left; allow more time, or use another server"
-            )
-        )
+        A batch holds one rank and one group, and as much as fits without making any of it late.
+        """
+        taken: list[Part] = []
+        late: list[Job] = []
+        cost, earliest, rate = 0.0, math.inf, self._costs.running.seconds
+        lines = self._ranks[min(self._ranks)] if self._ranks else OrderedDict()
+        while lines:
+            line = next(iter(lines.values()))
+            job = next(iter(line))
+            its_cost = job.costs[job.taken]
+            if now + (0.0 if job.came_first else rate * its_cost) > job.deadline:
+                self.withdraw(job)
+                late.append(job)
+                continue
+            cost, earliest = cost + its_cost, min(earliest, job.deadline)
+            if taken:
+                mixed = job.group != taken[0].job.group
+                if cost > budget or now + rate * cost > earliest or mixed:
+                    break
+            elif cost > budget and not at_least_one:
+                break
+            taken.append(job.next_part())
+            line.cost -= its_cost
+            self.cost -= its_cost
+            if job.taken == len(job.costs):
+                self.withdraw(job)
+        if taken and taken[-1].job.turn in lines:
+            lines.move_to_end(taken[-1].job.turn)
+        return taken, late

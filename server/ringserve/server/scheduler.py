@@ -1,216 +1,147 @@
 """Batching for one model. It knows neither gRPC nor physics.
 
-A batch is whatever queued up while the model was busy, or came close behind another request. A lone
-request never waits. Each model has its own lane and threads, so a flood on one cannot hold up
-another. Call a lane only from the event loop. Every caller gets an answer or an error.
+A batch is whatever queued up while the model was busy, or came in the same turn of the event loop.
+A lone request never waits. Each model has its own batcher and threads, so a flood on one cannot
+hold up another. Call a batcher only from the event loop. Every job that it accepts is ended.
 """
 
 import asyncio
-import copy
-import math
+import os
+import sys
 import threading
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ringserve.batch import Batch, RingserveError, concatenate, edges_within
+from ringserve.batch import DeadlineExceededError, RingserveError
 from ringserve.runtime import Pipeline
-from ringserve.server.answer import Answer
-from ringserve.server.deadlines import check_wait, check_work
+from ringserve.server.costs import CostModel, check_deadline
 from ringserve.server.execution import Execution, execute
-from ringserve.server.gathering import Arrivals
-from ringserve.server.pace import Pace
-from ringserve.server.priority import give_way
-from ringserve.server.queue import Entry, Queue
-from ringserve.server.tally import Tally
+from ringserve.server.job import Job, rank_of
+from ringserve.server.queue import Queue
+from ringserve.server.stats import ModelStats
 
-# Requests that cost about as little as a gRPC call run on the loop, a short batch at a time. That
-# saves two thread wake-ups, and a flood of them would fill the loop anyway.
-INLINE_S = 500e-6
-_INLINE_BATCH_S = 2e-3
-# On a crowded loop, a reply waits about this long for its turn to leave.
-_CROWDED_REPLY_S = 2e-3
-# Less work than this waits for a running batch to end. A further thread would halve the batches,
-# and cost more in passing the GIL around than it gains.
-THREAD_S = 1e-3
+# Less work than this is not worth waking a thread for, nor passing the GIL around.
+_THREAD_S = 1e-3
+_LONGEST_ON_LOOP_S = 2e-3
 
 
-class Lane:
+class Batcher:
     """The queue and the threads of one pipeline."""
 
-    def __init__(self, pipeline: Pipeline, pace: Pace, queue: Queue, threads: int) -> None:
-        self.queue = queue
-        self.tally = Tally()
-        self._pipeline = pipeline
-        self._pace = pace
-        self._queue_pace = copy.copy(pace)
-        """How fast the queue moves, with the time that the loop gives to arrivals."""
-        self._threads = threads
-        # The loop must never wait for a device, which may be busy with another model.
-        self._inline_s = 0.0 if pipeline.offloaded else INLINE_S
-        self._thread_s = 1e-6 if pipeline.offloaded else THREAD_S
-        # Its threads start on demand, and end once the lane is collected.
-        self._pool = ThreadPoolExecutor(self._threads, pipeline.bundle.name, give_way)
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        costs: CostModel,
+        stats: ModelStats,
+        threads: int,
+        clock: Callable[[], float] = monotonic,
+    ) -> None:
+        self.queue = Queue(costs, pipeline.batch_cost, threads)
+        self._pipeline, self._costs, self._stats = pipeline, costs, stats
+        self._threads, self._clock = threads, clock
+        # Its threads start on demand, and end once the batcher is collected.
+        self._pool = ThreadPoolExecutor(threads, pipeline.bundle.name, give_way)
         self._lock = threading.Lock()
-        """Guards the queue and the three counts below."""
+        """Guards the queue and the count of threads that are awake."""
         self._awake = 0
-        self._running = 0
-        self._running_cost = 0.0
-        self._dispatch_due = self._crowded = self._on_loop = False
-        self._gathering: asyncio.Task[None] | None = None
-        self._gathering_since = 0.0
+        self._dispatch_due = False
+        self._last_settled = 0.0
 
-    async def submit(self, batch: Batch, deadline: float, arrivals: Arrivals) -> Answer:
-        """Answer ``batch`` by ``deadline``, on the `time.monotonic` clock, or refuse it at once."""
-        costs = self._pipeline.cost(batch)
-        cost, now = sum(costs.tolist()), monotonic()
-        self._refuse_if_late(cost, deadline - now)
-        whole = cost <= self._pipeline.batch_cost or batch.events == 1
-        parts = [(batch, cost)] if whole else _parts(batch, costs, self._pipeline.batch_cost)
-        future = asyncio.get_running_loop().create_future
-        entries = [Entry(part, its_cost, now, deadline, future()) for part, its_cost in parts]
+    def screen(self, deadline: float, priority: int, caller: Hashable) -> None:
+        """Refuse now, before its rows are looked at, a request that `submit` would refuse."""
         with self._lock:
-            self.queue.push(entries)
-        self._dispatch_soon(arrivals)
-        try:
-            if len(entries) == 1:
-                return await entries[0].answer
-            return _joined([await entry.answer for entry in entries])
-        except BaseException:
-            for entry in entries:
-                with self._lock:
-                    self.queue.withdraw(entry)
-                if not entry.answer.cancel() and not entry.answer.cancelled():
-                    entry.answer.exception()  # Or asyncio logs it as never retrieved.
-            # The traceback holds this frame; leave no way from it back to the error.
-            del entries, entry
-            raise
+            wait_s = self.queue.wait_s(rank_of(priority), (caller, False))
+        check_deadline(wait_s, 0.0, deadline - self._clock())
 
-    def screen(self, remaining_s: float, arrivals: Arrivals) -> None:
-        """Note a request, and refuse it if the queue is too long whatever it holds."""
-        if self._on_loop:
-            arrivals.count += 1
-        if remaining_s < math.inf:
-            check_wait(self._wait_s(), remaining_s)
+    def submit(self, job: Job) -> None:
+        """Accept ``job``, or raise DeadlineExceededError."""
+        with self._lock:
+            self.queue.admit(job, self._clock())
+        self._dispatch_soon()
 
-    def _refuse_if_late(self, cost: float, remaining_s: float) -> None:
-        if remaining_s < math.inf:
-            parts = min(self._threads, max(1, cost // self._pipeline.batch_cost))
-            wait_s, own_s = self._wait_s(), self._pace.predict(cost / parts)
-            if not wait_s and own_s > remaining_s:
-                self._pace.doubt()
-            check_work(wait_s, own_s, remaining_s)
+    def withdraw(self, job: Job) -> None:
+        """Drop a job whose caller has left."""
+        job.done = None
+        with self._lock:
+            self.queue.withdraw(job)
 
-    def _wait_s(self) -> float:
-        ahead = self.queue.cost + self._running_cost
-        threads = 1 if self._on_loop else self._threads
-        # The longer a rush of calls has lasted, the longer it is likely to go on.
-        return self._held_s() + (self._queue_pace.predict(ahead / threads) if ahead else 0.0)
-
-    def _held_s(self) -> float:
-        return monotonic() - self._gathering_since if self._gathering else 0.0
-
-    def _dispatch_soon(self, arrivals: Arrivals) -> None:
+    def _dispatch_soon(self) -> None:
+        # The loop first reads every socket that is ready, so calls that came together run together.
         if not self._dispatch_due:
             self._dispatch_due = True
-            asyncio.get_running_loop().call_soon(self._dispatch, arrivals)
+            asyncio.get_running_loop().call_soon(self._dispatch)
 
-    def _dispatch(self, arrivals: Arrivals) -> None:
-        if (self._crowded or arrivals.under_way) and self._suits_loop():
-            self._gathering_since = monotonic()
-            self._gathering = asyncio.create_task(self._gather_and_start(arrivals))
-        else:
-            self._start(arrivals)
-
-    async def _gather_and_start(self, arrivals: Arrivals) -> None:
-        await arrivals.pause()
-        self._start(arrivals)
-
-    def _start(self, arrivals: Arrivals) -> None:
-        held_s, self._gathering, self._dispatch_due = self._held_s(), None, False
+    def _dispatch(self) -> None:
+        self._dispatch_due = False
         with self._lock:
-            entries = self._take_for_loop(held_s) if self._suits_loop() else []
-            self._on_loop = bool(entries) or (self._on_loop and not self.queue.depth)
-            self._crowded = len(entries) + self.queue.depth > 1
-            if not entries:
-                self._wake_threads()
-                return
-        self._settle(execute(self._pipeline, entries), held_s)
-        if self.queue.depth:
-            self._dispatch_soon(arrivals)
+            if self._awake or not self._suits_loop():
+                return self._wake_threads()
+            budget = _LONGEST_ON_LOOP_S / self._costs.running.seconds
+            budget = min(budget, self._pipeline.batch_cost)
+            parts, late = self.queue.take(budget, self._clock(), at_least_one=False)
+            if not (parts or late):
+                return self._wake_threads()
+        self._settle(execute(self._pipeline, parts, self._clock) if parts else [], late)
 
     def _suits_loop(self) -> bool:
-        if self._awake or not (depth := self.queue.depth):
-            return False
-        # Not the present pace: work is slower on a thread, and would never find its way back.
-        return self._pace.when_calm(self.queue.cost / depth) < self._inline_s
-
-    def _take_for_loop(self, held_s: float) -> list[Entry]:
-        budget = min(self._pace.cost_within(_INLINE_BATCH_S), self._pipeline.batch_cost)
-        spare_s = min(held_s, _CROWDED_REPLY_S)
-        return self.queue.take(budget, self._pace, monotonic() + spare_s, at_least_one=False)
+        """The loop must never wait for a device, which may be busy with another model."""
+        # Not the present rate: work is slower on a thread, and would never find its way back.
+        seconds = self.queue.cost * self._costs.at_load
+        cheap = seconds * min(self._threads, 2) < _THREAD_S * self.queue.depth
+        return cheap and not self._pipeline.offloaded
 
     def _wake_threads(self) -> None:
-        worth = int(self._pace.predict(self.queue.cost) / self._thread_s) or int(not self._awake)
-        for _ in range(min(worth, self.queue.depth, self._threads - self._awake)):
+        queue, wanted = self.queue, self.queue.depth
+        if wanted and not self._pipeline.offloaded:
+            wanted = int(queue.cost * self._costs.running.seconds / _THREAD_S) or not self._awake
+        for _ in range(min(wanted, self._threads - self._awake)):
             self._awake += 1
-            self._pool.submit(self._empty_queue, asyncio.get_running_loop())
+            self._pool.submit(self._work, asyncio.get_running_loop())
 
-    def _empty_queue(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _work(self, loop: asyncio.AbstractEventLoop) -> None:
         """A thread takes its own next batch, so that it never waits for a busy loop."""
-        while True:
+        queue, go_on = self.queue, True
+        while go_on:
             with self._lock:
                 # Leave the other idle threads their share.
-                share = self.queue.cost / (self._awake - self._running) + 1
-                entries = self.queue.take(
-                    min(share, self._pipeline.batch_cost), self._pace, monotonic()
-                )
-                if not entries:
-                    self._awake -= 1
-                    return
-                cost = sum([entry.cost for entry in entries])
-                self._running += 1
-                self._running_cost += cost
-            executions = execute(self._pipeline, entries)
+                share = queue.cost / (self._awake - len(queue.running)) + 1
+                budget = min(share, self._pipeline.batch_cost)
+                parts, late = queue.take(budget, self._clock(), at_least_one=True)
+                queue.running.append(cost := sum([part.cost for part in parts]))
+            executions = execute(self._pipeline, parts, self._clock) if parts else []
             with self._lock:
-                self._running -= 1
-                self._running_cost = self._running_cost - cost if self._running else 0.0
-            loop.call_soon_threadsafe(self._settle, executions)
+                queue.running.remove(cost)
+                go_on = queue.depth > 0 and not self._suits_loop()
+                self._awake -= not go_on
+            loop.call_soon_threadsafe(self._settle, executions, late)
 
-    def _settle(self, executions: list[Execution], held_s: float = 0.0) -> None:
-        tally = self.tally
+    def _settle(self, executions: list[Execution], late: list[Job]) -> None:
+        for job in late:
+            waited = f"after {1e3 * (self._clock() - job.arrived):.1f} ms in the queue"
+            remedy = "allow more time, or use another server"
+            job.end(DeadlineExceededError(f"refused: {waited}, too little time is left; {remedy}"))
         for done in executions:
-            tally.busy_s += done.seconds
-            if isinstance(done.outcomes, RingserveError):
-                if not done.entries[0].answer.done():
-                    done.entries[0].answer.set_exception(done.outcomes)
+            if isinstance(done.outcome, RingserveError):
+                self._stats.busy_s += done.seconds
+                done.parts[0].job.end(done.outcome)
+                self.withdraw(done.parts[0].job)
                 continue
-            tally.batch.observe(done.events)
-            for momentum_bin, rows in done.trace.counts.items():
-                tally.bins[momentum_bin] += rows
+            self._stats.count_batch(done.events, done.seconds, done.outputs, done.trace)
             cost = 0.0
-            for entry, answer in zip(done.entries, done.outcomes, strict=True):
-                cost += entry.cost
-                if not entry.answer.done():
-                    entry.answer.set_result(answer)
-            self._pace.observe(cost, done.seconds)
-            self._queue_pace.observe(cost, done.seconds + held_s / len(executions))
+            for part, answer in zip(done.parts, done.outcome, strict=True):
+                cost += part.cost
+                part.job.answer(part, answer)
+            since, now = max(self._last_settled, done.parts[0].job.arrived), self._clock()
+            self._costs.running.observe(cost, done.seconds)
+            self._costs.draining.observe(cost, now - since)
+            self._last_settled = now
+        if self.queue.depth:
+            self._dispatch_soon()
 
 
-def _parts(batch: Batch, costs: NDArray[np.float64], budget: float) -> list[tuple[Batch, float]]:
-    """In parts, a large request can use several threads, and stop early if its caller leaves."""
-    edges = edges_within(costs, budget)
-    return list(zip(batch.cut(edges), np.add.reduceat(costs, edges[:-1]).tolist(), strict=True))
-
-
-def _joined(parts: list[Answer]) -> Answer:
-    return Answer(
-        concatenate([part.outputs for part in parts]),
-        parts[0].queue_s,
-        sum(part.features_s for part in parts),
-        sum(part.inference_s for part in parts),
-        max(part.batch_size for part in parts),
-        max(part.batch_requests for part in parts),
-    )
+def give_way() -> None:
+    """Let the event loop go before this thread. Only on Linux is niceness a thread's own."""
+    if sys.platform == "linux":
+        # Nicer still would starve the models whenever another program is busy.
+        os.nice(5)

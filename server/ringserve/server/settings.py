@@ -18,53 +18,89 @@ _CPU_QUOTAS = (
 @dataclass(frozen=True)
 class Settings:
     models: Path | None = setting(
-        None, "folder of NAME/VERSION bundles (default: the shipped ones)"
+        None, "folder of NAME/VERSION bundles (default: the shipped ones)", common=True
     )
-    only: tuple[str, ...] = setting((), "serve just the models of these names")
-    host: str = setting("127.0.0.1", "address that all three ports listen on")
-    port: int = setting(8001, "gRPC port for both protocols; 0 picks a free one")
-    http_port: int = setting(8000, "port of the HTTP health and readiness probes")
-    metrics_port: int = setting(8002, "port of /metrics")
-    device: Device = setting("cpu", "where networks run; with cuda, workers take the GPUs in turn")
-    engine: Library = setting("onnxruntime", "torch runs bundles written with --safetensors")
-    offload: Offload = setting("costly", "which models leave the CPU: costly ones, or all that can")
-    workers: int = setting(1, "processes behind the gRPC port")
-    threads: int | None = setting(
-        None, "batches of one model that a worker runs at once (default: its share of the cores)"
+    only: tuple[str, ...] = setting((), "serve just the models of these names", common=True)
+    host: str = setting("127.0.0.1", "address that all three ports listen on", common=True)
+    port: int = setting(8001, "gRPC port for both protocols; 0 picks a free one", common=True)
+    device: Device = setting(
+        "cpu", "where networks run; with cuda, workers take the GPUs in turn", common=True
     )
-    max_events: int = setting(Limits.events, "most events in a request")
-    max_request_mib: int = setting(Limits.nbytes >> 20, "most MiB of rows in a request")
-    queue_rows: int = setting(16_000_000, "most input rows waiting for one model")
-    queue_mib: int = setting(128, "most MiB waiting for one model")
-    pending_calls: int = setting(
-        20_000, "most calls that gRPC holds for a busy event loop; a trigger should set about 8"
-    )
-    poll: float = setting(1.0, "seconds between looks at the models folder; 0 never looks again")
-    keep_versions: int = setting(0, "serve only this many newest versions of a model; 0 serves all")
-    drain_delay: float = setting(
-        0.0, "seconds to go on taking requests after SIGTERM, while balancers notice"
-    )
-    grace: float = setting(25.0, "seconds that accepted work then has to finish")
-    stall_limit: float = setting(
-        10.0, "seconds after which a frozen worker is replaced, and a read of the models is hung"
+    workers: int = setting(1, "processes behind the gRPC port", common=True)
+
+    http_port: int = setting(8000, "port of the HTTP health and readiness probes", group="network")
+    metrics_port: int = setting(8002, "port of /metrics", group="network")
+    transport: Literal["nghttp2", "grpcio"] = setting(
+        "nghttp2",
+        "what speaks gRPC; grpcio is a slower fallback that cannot bound memory",
+        group="network",
     )
     max_connection_age: float = setting(
-        0.0, "seconds after which clients are asked to reconnect, and so find new servers; 0 never"
+        0.0,
+        "seconds after which clients are asked to reconnect, and so find new servers; 0 never",
+        group="network",
     )
-    tls_certificate: Path | None = setting(None, "PEM certificate chain; turns TLS on")
-    tls_key: Path | None = setting(None, "PEM private key of that certificate")
-    tls_client_ca: Path | None = setting(None, "PEM authority that must have signed each client")
-    token_file: Path | None = setting(None, "file with the bearer token that callers must send")
+
+    engine: Library = setting(
+        "onnxruntime", "torch runs bundles written with --safetensors", group="running the models"
+    )
+    offload: Offload = setting(
+        "costly", "which models leave the CPU: costly, or all that can", group="running the models"
+    )
+    threads: int | None = setting(
+        None,
+        "batches of one model that a worker runs at once (default: its share of the cores)",
+        group="running the models",
+    )
+
+    max_events: int = setting(Limits.events, "most events in a request", group="limits")
+    max_request_mib: int = setting(
+        Limits.nbytes >> 20, "most MiB of rows in a request", group="limits"
+    )
+    queue_mib: int = setting(
+        512, "MiB that a worker may hold for requests and unread replies", group="limits"
+    )
+
+    poll: float = setting(
+        1.0, "seconds between looks at the models folder; 0 never looks again", group="life cycle"
+    )
+    keep_versions: int = setting(
+        0, "serve only this many newest versions of a model; 0 serves all", group="life cycle"
+    )
+    drain_delay: float = setting(
+        0.0,
+        "seconds to go on taking requests after SIGTERM, while balancers notice",
+        group="life cycle",
+    )
+    grace: float = setting(
+        25.0, "seconds that accepted work then has to finish", group="life cycle"
+    )
+    stall_limit: float = setting(
+        10.0,
+        "seconds after which a frozen worker is replaced, and a read of the models is hung",
+        group="life cycle",
+    )
+
+    tls_certificate: Path | None = setting(
+        None, "PEM certificate chain; turns TLS on", group="security"
+    )
+    tls_key: Path | None = setting(None, "PEM private key of that certificate", group="security")
+    tls_client_ca: Path | None = setting(
+        None, "PEM authority that must have signed each client", group="security"
+    )
+    token_file: Path | None = setting(
+        None, "file of bearer tokens, one a line; callers send one", group="security"
+    )
+
     log_format: Literal["text", "json"] | None = setting(
-        None, "form of the log lines (default: text on a terminal, else json)"
+        None, "form of the log lines (default: text on a terminal, else json)", group="logs"
     )
     log_level: Literal["debug", "info", "warning", "error"] = setting(
-        "info", "the least severe events to log"
+        "info", "the least severe events to log", group="logs"
     )
 
     def __post_init__(self) -> None:
-        self._require(1, math.inf, "workers", "threads", "max_events", "queue_rows", "queue_mib")
-        self._require(1, 1e6, "pending_calls")
+        self._require(1, math.inf, "workers", "threads", "max_events", "queue_mib")
         self._require(0.1, 1e6, "stall_limit")
         self._require(1, 2000, "max_request_mib")
         self._require(0, 65535, "port", "http_port", "metrics_port")
@@ -84,15 +120,20 @@ class Settings:
     def limits(self) -> Limits:
         return Limits(self.max_events, self.max_request_mib << 20)
 
+    @property
+    def max_message_bytes(self) -> int:
+        """With room for counts and names beside the largest request's rows."""
+        return (self.max_request_mib + 1) << 20
+
     def placement(self, worker: int) -> Placement:
         return Placement(self.device, engine=self.engine, offload=self.offload, worker=worker)
 
     @property
-    def lane_threads(self) -> int:
+    def model_threads(self) -> int:
         return self.threads or max(1, usable_cores() // self.workers)
 
     @property
-    def device_lane_threads(self) -> int:
+    def device_threads(self) -> int:
         """One batch is on the device while the next gets its features. More shrink the batches."""
         return self.threads or 2
 

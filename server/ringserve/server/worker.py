@@ -10,14 +10,13 @@ import uvloop
 
 from ringserve.jit.cache import after_compiling
 from ringserve.server import logs
+from ringserve.server.endpoint import Endpoint
 from ringserve.server.heap import settle_heap
-from ringserve.server.priority import favour_latency
 from ringserve.server.progress import CompileProgress
 from ringserve.server.repository import Repository
+from ringserve.server.services.calls import Calls
 from ringserve.server.settings import Settings
 from ringserve.server.snapshot import Health, Series, Snapshot
-from ringserve.server.transports.calls import Calls
-from ringserve.server.transports.endpoint import Endpoint
 from ringserve.server.version_loader import Claim
 from ringserve.server.watchdog import Watchdog, end_process
 
@@ -43,7 +42,6 @@ class Worker:
         """
         # A batch's thread needs the GIL only for moments, but would wait 5 ms for each of them.
         sys.setswitchinterval(200e-6)
-        favour_latency()
         # A loop that is compiling a kernel is slow, but not frozen.
         after_compiling.extend([CompileProgress(), lambda _: self._watchdog.silence.reset()])
         uvloop.run(self._serve(take_port, on_ready))
@@ -72,8 +70,13 @@ class Worker:
             state.gauges[Series("missing", name, version)] = name in self._repository.missing
             for counted, label, value in model.stats.counters():
                 state.counters[Series(counted, name, version, label)] = value
-            for gauge in ("depth", "rows", "nbytes"):
-                state.gauges[Series(gauge, name, version)] = getattr(model.queue, gauge)
+            for gauge, value in model.gauges().items():
+                state.gauges[Series(gauge, name, version)] = value
+        if self._endpoint:
+            for gauge, value in self._endpoint.gauges().items():
+                state.gauges[Series(gauge)] = value
+            for counted, label, value in self._endpoint.counters():
+                state.counters[Series(counted, label=label)] = value
         return state
 
     async def _serve(self, take_port: Callable[[], int], on_ready: Callable[[], None]) -> NoReturn:

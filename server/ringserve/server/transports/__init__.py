@@ -1,1 +1,1 @@
-"""gRPC in and out. Both protocols are codecs over the one path in `calls`."""
+"""How calls reach the services: the interface, and the two transports that implement it."""

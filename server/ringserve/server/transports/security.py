@@ -1,65 +1,106 @@
-"""TLS and the bearer token, for every service on the gRPC port."""
+"""The server's TLS files and bearer tokens, kept in step with the disk."""
 
 import hmac
 import ssl
-from collections.abc import Awaitable, Callable
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import grpc
-
-from ringserve.batch import UnauthenticatedError, UsageError
-from ringserve.client.security import read_token
+from ringserve.batch import UsageError
+from ringserve.client.security import checked_token
+from ringserve.server import logs
 from ringserve.server.settings import Settings
-from ringserve.server.tally import Tally
-from ringserve.server.transports.calls import refusal
 
-# Probes and load balancers hold no token.
-_OPEN_TO_ALL = "/grpc.health.v1.Health/"
+_POLL_S = 1.0
 
 
-def server_credentials(settings: Settings) -> grpc.ServerCredentials | None:
-    """None without TLS."""
-    certificate, key, authority = settings.tls_certificate, settings.tls_key, settings.tls_client_ca
-    if not (certificate and key):
-        return None
-    pair = (key.read_bytes(), certificate.read_bytes())
-    # gRPC would report any fault in these files as a failure to bind.
+@dataclass(frozen=True)
+class ServerTls:
+    chain: bytes
+    key: bytes = field(repr=False)
+    authority: bytes | None
+    context: ssl.SSLContext
+
+
+class Credentials:
+    """Every worker reads the same files each second, so all of them change together."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.tls: ServerTls | None = None
+        """For new connections."""
+        self._tokens: list[bytes] = []
+        self._loaders: dict[str, Callable[[], bool]] = {}
+        if settings.token_file:
+            self._loaders["token"] = partial(self._load_tokens, settings.token_file)
+        if settings.tls_certificate and settings.tls_key:
+            files = settings.tls_certificate, settings.tls_key, settings.tls_client_ca
+            self._loaders["tls"] = partial(self._load_tls, *files)
+        for load in self._loaders.values():
+            load()
+        self._problems: dict[str, str] = {}
+        self._stopped = threading.Event()
+
+    def accepts(self, authorization: bytes) -> bool:
+        """Whether the value of that header holds one of the tokens."""
+        scheme, _, token = authorization.partition(b" ")
+        matches = [hmac.compare_digest(token, known) for known in self._tokens]
+        return scheme.lower() == b"bearer" and any(matches)
+
+    def watch(self) -> None:
+        """On a thread of its own, because a read of a lost mount may never return."""
+        if self._loaders:
+            threading.Thread(target=self._poll, name="credentials", daemon=True).start()
+
+    def stop_watching(self) -> None:
+        self._stopped.set()
+
+    def refresh(self) -> None:
+        """Files that are missing or half written leave the last good ones in use."""
+        for kind, load in self._loaders.items():
+            try:
+                if load():
+                    logs.info("credentials_reloaded", kind=kind)
+                self._problems.pop(kind, None)
+            except (UsageError, OSError) as error:
+                if self._problems.get(kind) != str(error):
+                    logs.error("credentials_refused", kind=kind, reason=str(error))
+                self._problems[kind] = str(error)
+
+    def _poll(self) -> None:
+        while not self._stopped.wait(_POLL_S):
+            self.refresh()
+
+    def _load_tokens(self, path: Path) -> bool:
+        text = path.read_text("utf-8-sig", "replace")
+        lines = [line for line in text.splitlines() if line.strip()] or [""]
+        tokens = [checked_token(line, f"the token in {path}").encode() for line in lines]
+        changed, self._tokens = tokens != self._tokens, tokens
+        return changed
+
+    def _load_tls(self, certificate: Path, key: Path, authority: Path | None) -> bool:
+        roots = authority.read_bytes() if authority else None
+        files = certificate.read_bytes(), key.read_bytes(), roots
+        if self.tls and files == (self.tls.chain, self.tls.key, self.tls.authority):
+            return False
+        self.tls = ServerTls(*files, _context(certificate, key, authority))
+        return True
+
+
+def _context(certificate: Path, key: Path, authority: Path | None) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.options |= ssl.OP_NO_RENEGOTIATION
+    context.set_alpn_protocols(["h2"])
     try:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate, key, password="")
         if authority:
             context.load_verify_locations(authority)
+            context.verify_mode = ssl.CERT_REQUIRED
     except ssl.SSLError as error:
         raise UsageError(
             f"the TLS files must be a PEM certificate, its unencrypted key and a PEM authority "
             f"({error})"
         ) from error
-    roots = authority.read_bytes() if authority else None
-    return grpc.ssl_server_credentials([pair], roots, require_client_auth=roots is not None)
-
-
-class TokenCheck(grpc.aio.ServerInterceptor):
-    """Refuses a call without the token before its message is read."""
-
-    def __init__(self, token_file: Path, tally: Tally) -> None:
-        self._token = read_token(token_file).encode()
-        self._tally = tally
-        self._refusal = refusal(
-            UnauthenticatedError(
-                "send the server's token in the header 'authorization: Bearer TOKEN'"
-            )
-        )
-
-    async def intercept_service(
-        self,
-        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
-        handler_call_details: grpc.HandlerCallDetails,
-    ) -> Any:
-        header = dict(handler_call_details.invocation_metadata).get("authorization", "")
-        scheme, _, token = str(header).partition(" ")
-        known = scheme.lower() == "bearer" and hmac.compare_digest(token.encode(), self._token)
-        if known or handler_call_details.method.startswith(_OPEN_TO_ALL):
-            return await continuation(handler_call_details)
-        self._tally.errors[UnauthenticatedError.code] += 1
-        return self._refusal
+    return context

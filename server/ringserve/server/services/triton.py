@@ -9,38 +9,37 @@ from ringserve.server.model import Model
 from ringserve.server.protocols.parsing import parse, version_number
 from ringserve.server.protocols.triton_infer import TritonCodec
 from ringserve.server.repository import Repository
-from ringserve.server.transports.calls import Calls, Handler, query
-from ringserve.server.transports.streams import Streams
+from ringserve.server.services.calls import Calls
+from ringserve.server.services.inference import unary_method
+from ringserve.server.services.queries import query
+from ringserve.server.services.streams import stream_method
+from ringserve.server.transports.interface import Method
 from ringserve.triton import inference_pb2 as pb
-from ringserve.triton.config import PLATFORM, model_config
+from ringserve.triton.config import model_config, model_metadata
 
 _EXTENSIONS = ("model_configuration", "model_repository", "parameters", "statistics")
 
 
-def triton_methods(
-    calls: Calls, streams: Streams, is_ready: Callable[[], bool]
-) -> dict[str, Handler]:
+def triton_methods(calls: Calls, is_ready: Callable[[], bool]) -> dict[str, Method]:
     repository, codec = calls.repository, TritonCodec()
     server = pb.ServerMetadataResponse(
         name="ringserve", version=version("ringserve"), extensions=_EXTENSIONS
     )
 
-    def about_model(
-        respond: Callable[[Repository, pb.ModelRequest], Any],
-    ) -> Handler:
-        return query(lambda data: respond(repository, parse(pb.ModelRequest, data)))
+    def about_model(respond: Callable[[Repository, pb.ModelRequest], Any]) -> Method:
+        return query(calls, lambda data: respond(repository, parse(pb.ModelRequest, data)))
 
     return {
-        "ServerLive": query(lambda _: pb.ServerLiveResponse(live=True)),
-        "ServerReady": query(lambda _: pb.ServerReadyResponse(ready=is_ready())),
-        "ServerMetadata": query(lambda _: server),
-        "RepositoryIndex": query(lambda _: _index(repository)),
+        "ServerLive": query(calls, lambda _: pb.ServerLiveResponse(live=True)),
+        "ServerReady": query(calls, lambda _: pb.ServerReadyResponse(ready=is_ready())),
+        "ServerMetadata": query(calls, lambda _: server),
+        "RepositoryIndex": query(calls, lambda _: _index(repository)),
         "ModelReady": about_model(_ready),
         "ModelMetadata": about_model(_metadata),
         "ModelConfig": about_model(_config),
         "ModelStatistics": about_model(_statistics),
-        "ModelInfer": calls.unary(codec),
-        "ModelStreamInfer": streams.handler(codec),
+        "ModelInfer": unary_method(calls, codec),
+        "ModelStreamInfer": stream_method(calls, codec),
     }
 
 
@@ -73,12 +72,7 @@ def _metadata(repository: Repository, request: pb.ModelRequest) -> pb.ModelMetad
     config = _config(repository, request).config
     asked = [_find(repository, request)] if request.version else repository
     versions = [str(model.version) for model in asked if model.name == config.name]
-    reply = pb.ModelMetadataResponse(name=config.name, versions=versions, platform=PLATFORM)
-    for tensors, described in ((config.input, reply.inputs), (config.output, reply.outputs)):
-        for tensor in tensors:
-            datatype = pb.DataType.Name(tensor.data_type).removeprefix("TYPE_")
-            described.add(name=tensor.name, datatype=datatype, shape=tensor.dims)
-    return reply
+    return model_metadata(config, versions)
 
 
 def _statistics(repository: Repository, request: pb.ModelRequest) -> pb.ModelStatisticsResponse:
@@ -92,8 +86,8 @@ def _statistics(repository: Repository, request: pb.ModelRequest) -> pb.ModelSta
 
 
 def _model_statistics(model: Model) -> pb.ModelStatistics:
-    tally = model.lane.tally
-    answered = sum(tally.request.counts)
+    stats = model.stats
+    answered = sum(stats.request.counts)
 
     def spent(seconds: float, count: int = answered) -> pb.StatisticDuration:
         return pb.StatisticDuration(count=count, ns=round(1e9 * seconds))
@@ -101,15 +95,15 @@ def _model_statistics(model: Model) -> pb.ModelStatistics:
     return pb.ModelStatistics(
         name=model.name,
         version=str(model.version),
-        last_inference=round(1e3 * tally.last_answer),
+        last_inference=round(1e3 * stats.last_answer),
         inference_count=answered,
-        execution_count=sum(tally.batch.counts),
+        execution_count=sum(stats.batch.counts),
         inference_stats=pb.InferStatistics(
-            success=spent(tally.request.total),
-            fail=spent(tally.failed_s, sum(tally.errors.values())),
-            queue=spent(tally.queue.total),
-            compute_input=spent(tally.features.total),
-            compute_infer=spent(tally.inference.total),
+            success=spent(stats.request.total),
+            fail=spent(stats.failed_s, sum(stats.errors.values())),
+            queue=spent(stats.queue.total),
+            compute_input=spent(stats.features.total),
+            compute_infer=spent(stats.inference.total),
             compute_output=spent(0),
         ),
     )

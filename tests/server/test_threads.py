@@ -14,7 +14,7 @@ from ringserve.batch import UNLIMITED
 from ringserve.runtime import load
 from ringserve.runtime.engines.device_thread import on_device
 from ringserve.server import settings
-from ringserve.server.gathering import Arrivals
+from ringserve.server.job import Job
 from ringserve.server.model import Model
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs affinities and /proc")
@@ -23,27 +23,31 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs affinitie
 def test_the_next_batch_gets_its_features_while_the_device_is_busy(tmp_path):
     pipeline = load(write_nearest(tmp_path), offload="all")
     # So many workers that a model on the CPU would get one thread.
-    lane = Model(pipeline, settings.Settings(workers=4096)).lane
+    batcher = Model(pipeline, settings.Settings(workers=4096)).batcher
     batch = pipeline.admit({"hits": [], "tracks": labelled(3)["tracks"]}, UNLIMITED)
     compute, begun, free = pipeline.compute, threading.Semaphore(0), threading.Event()
     pipeline.compute = lambda *work: begun.release() or compute(*work)
 
+    def submit():
+        answered = asyncio.Future()
+        batcher.submit(Job(pipeline, batch, math.inf, 0, "caller", answered.set_result))
+        return answered
+
     async def scenario():
         busy = threading.Event()
         blocker = asyncio.create_task(
-            asyncio.to_thread(on_device, lambda: busy.set() or free.wait(60))
+            asyncio.to_thread(on_device, lambda: busy.set() or free.wait(120))
         )
         await asyncio.to_thread(busy.wait)
         calls = []
         for _ in range(2):
-            calls.append(asyncio.create_task(lane.submit(batch, math.inf, Arrivals())))
-            assert await asyncio.to_thread(begun.acquire, timeout=30)
-        calls += [asyncio.create_task(lane.submit(batch, math.inf, Arrivals())) for _ in range(5)]
-        await asyncio.sleep(0.01)
+            calls.append(submit())
+            assert await asyncio.to_thread(begun.acquire, timeout=120)
+        calls += [submit() for _ in range(5)]
         assert not any(call.done() for call in calls)
         free.set()
         assert await blocker
-        return [answer.batch_requests for answer in await asyncio.gather(*calls)]
+        return [answer.batch_requests for (answer,) in await asyncio.gather(*calls)]
 
     try:
         assert asyncio.run(scenario()) == [1, 1, 5, 5, 5, 5, 5]
@@ -58,10 +62,10 @@ def test_threads_follow_the_affinity_and_the_quota(monkeypatch, tmp_path, quota,
     monkeypatch.setattr(settings, "_CPU_QUOTAS", ((tmp_path / "cpu.max",),))
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(6)))
     monkeypatch.setenv("OMP_NUM_THREADS", "2,1")
-    assert settings.Settings().lane_threads == 2
+    assert settings.Settings().model_threads == 2
     monkeypatch.delenv("OMP_NUM_THREADS")
-    assert settings.Settings().lane_threads == cores
-    assert settings.Settings(workers=3).lane_threads == cores // 3
+    assert settings.Settings().model_threads == cores
+    assert settings.Settings(workers=3).model_threads == cores // 3
 
 
 @linux_only

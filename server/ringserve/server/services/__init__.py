@@ -1,0 +1,1 @@
+"""The gRPC services, each written once for both transports."""

@@ -1,5 +1,0 @@
-"""The former name of `ModelStats`."""
-
-from ringserve.server.stats import ModelStats
-
-Tally = ModelStats

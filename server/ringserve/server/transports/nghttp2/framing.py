@@ -1,0 +1,110 @@
+"""gRPC's messages, timeouts and statuses on HTTP/2, as its PROTOCOL-HTTP2.md lays them down."""
+
+import re
+import struct
+import zlib
+from urllib.parse import quote
+
+import grpc
+
+from ringserve.batch import ResourceExhaustedError, RingserveError, UnimplementedError
+from ringserve.server.transports.interface import Message
+from ringserve.server.transports.status import MalformedError, marker_trailer
+
+CONTENT_TYPE = b"application/grpc"
+RESPONSE_HEADERS = (
+    (b":status", b"200"),
+    (b"content-type", CONTENT_TYPE),
+    (b"grpc-accept-encoding", b"identity,deflate,gzip"),
+)
+OK_TRAILERS = ((b"grpc-status", b"0"),)
+STATUS_NUMBERS = {code.name: b"%d" % code.value[0] for code in grpc.StatusCode}
+
+_PREFIX = struct.Struct(">BI")
+_PREFIX_BYTES = _PREFIX.size
+_UNIT_SECONDS = {b"H": 3600.0, b"M": 60.0, b"S": 1.0, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
+_WINDOW_BITS = {b"gzip": 16 + zlib.MAX_WBITS, b"deflate": zlib.MAX_WBITS}
+_TO_ESCAPE = re.compile(r"[^ -$&-~]+")
+# Clients refuse trailers of over 8 kB.
+_LONGEST_DETAILS = 4000
+
+
+def prefix(message: bytes) -> bytes:
+    """What goes before an uncompressed ``message``."""
+    return _PREFIX.pack(0, len(message))
+
+
+class MessageReader:
+    """Cuts a stream's bytes into messages, wherever its frames happen to end."""
+
+    __slots__ = ("_end", "buffer", "compressed")
+
+    def __init__(self) -> None:
+        self.buffer = bytearray()
+        self.compressed = self._end = 0
+
+    def next_size(self) -> int | None:
+        """The length of the next message, once its prefix has come."""
+        if len(self.buffer) < _PREFIX_BYTES:
+            return None
+        self.compressed, size = _PREFIX.unpack_from(self.buffer)
+        self._end = _PREFIX_BYTES + size
+        return self._end - _PREFIX_BYTES
+
+    def take(self) -> bytearray | None:
+        """The message that `next_size` announced, once it is whole."""
+        buffer, end = self.buffer, self._end
+        if len(buffer) < end:
+            return None
+        # Whichever is the shorter is copied: the message, or what follows it.
+        if len(buffer) > 2 * end:
+            message = buffer[_PREFIX_BYTES:end]
+            del buffer[:end]
+            return message
+        self.buffer = buffer[end:]
+        del buffer[end:], buffer[:_PREFIX_BYTES]
+        return buffer
+
+
+def timeout_seconds(header: bytes) -> float:
+    """The value of a ``grpc-timeout``."""
+    digits, unit = header[:-1], _UNIT_SECONDS.get(header[-1:])
+    if not (unit and digits.isdigit() and len(digits) < 20):
+        raise MalformedError("grpc-timeout must be a number and a unit, such as 20m")
+    return int(digits) * unit
+
+
+def inflate(message: Message, encoding: bytes | None, limit: int) -> bytes | None:
+    """A compressed message's contents, or None if they are longer than ``limit``."""
+    if encoding in (None, b"identity"):
+        raise MalformedError("a message is marked as compressed, but the call has no grpc-encoding")
+    if encoding not in _WINDOW_BITS:
+        raise UnimplementedError("this grpc-encoding is not supported; use gzip, deflate or none")
+    inflater = zlib.decompressobj(_WINDOW_BITS[encoding])
+    try:
+        contents = inflater.decompress(message, limit + 1)
+    except zlib.error:
+        contents = b""
+    if len(contents) > limit:
+        return None
+    if not inflater.eof or inflater.unused_data:
+        raise MalformedError(f"a compressed message is not valid {encoding.decode()}")
+    return contents
+
+
+def too_large(limit: int) -> RingserveError:
+    return ResourceExhaustedError(
+        f"the message is larger than the limit of {limit:,} bytes; send fewer events at a time"
+    )
+
+
+def trailers(error: RingserveError) -> list[tuple[bytes, bytes]]:
+    details = _TO_ESCAPE.sub(_escaped, str(error))[:_LONGEST_DETAILS].strip()
+    fields = [(b"grpc-status", STATUS_NUMBERS[error.code]), (b"grpc-message", details.encode())]
+    if marker := marker_trailer(error):
+        fields.append((marker.encode(), b"1"))
+    return fields
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return quote(match[0], errors="replace")
