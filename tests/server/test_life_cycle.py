@@ -1,10 +1,11 @@
 """Start, reload, drain and workers."""
 
 import json
-import logging
 import os
 import shutil
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,7 +16,6 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from probes import http_status
 
 from ringserve.client import Client, NotFoundError, UnavailableError
-from ringserve.server import logs
 
 from fake_model import busy, eventually, marks, metric, request, wait_until_queued, write_fake
 
@@ -94,14 +94,13 @@ def test_sigterm_finishes_accepted_work(serve_fake):
     assert server.process.wait(60) == 0
 
 
-def test_the_log_level_hides_what_is_less_severe(capsys, monkeypatch):
-    monkeypatch.setattr(logging.root, "handlers", [])
-    logs.configure_logs("json", "warning")
-    for write in (logs.debug, logs.info, logs.warning, logs.error):
-        write("seen")
-    logs.configure_logs("json")
-    levels = [json.loads(line)["level"] for line in capsys.readouterr().err.splitlines()]
-    assert levels == ["warning", "error"]
+@pytest.mark.parametrize(("level", "lines"), [("info", 2), ("warning", 1)])
+def test_the_log_level_hides_what_is_less_severe(tmp_path, level, lines):
+    ports = ("--port=0", "--http-port=0", "--metrics-port=0")
+    options = (*ports, f"--models={tmp_path}", f"--log-level={level}")
+    command = [sys.executable, "-m", "ringserve.cli", "serve", *options]
+    said = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+    assert len(said) == lines and "has no bundle" in said[-1]
 
 
 def test_a_new_version_is_swapped_in_and_the_old_can_be_pinned(serve_fake, fake_models):

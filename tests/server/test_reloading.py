@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from onnx import TensorProto, helper
 
 from ringserve.batch import NotFoundError
 from ringserve.runtime import Placement
@@ -115,3 +116,29 @@ def test_a_served_version_keeps_its_checksum_even_once_unloaded(fake_models, tmp
     shutil.copytree(kept, second, dirs_exist_ok=True)
     look_until(repository, lambda: len(served(repository)) == 2)
     assert repository.find("fake", 2).provenance["checksum"] == checksum
+
+
+def write_plain(version, operator):
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", 2]) for name in "xy")
+    graph = helper.make_graph([helper.make_node(operator, ["x"], ["y"])], "plain", [x], [y])
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    version.mkdir(parents=True, exist_ok=True)
+    (version / "model.onnx").write_bytes(model.SerializeToString())
+
+
+def test_a_plain_models_configuration_may_change_but_not_its_graph(tmp_path, caplog):
+    write_plain(version := tmp_path / "plain/1", "Relu")
+    (config := tmp_path / "plain/config.pbtxt").write_text("max_batch_size: 8")
+    repository = loaded(tmp_path)
+    first = repository.find("plain")
+
+    config.write_text("max_batch_size: 16\ninstance_group [{count: 2}]")
+    look_until(repository, lambda: repository.find("plain") is not first)
+    second = repository.find("plain")
+    assert second.provenance["checksum"] != first.provenance["checksum"]
+    (line,) = [record for record in caplog.records if record.msg == "settings_ignored"]
+    assert line.fields["settings"] == ("instance_group",)
+
+    write_plain(version, "Neg")
+    look_until(repository, lambda: "already served" in repository.failures.get(version, ""))
+    assert repository.find("plain") is second

@@ -137,10 +137,13 @@ class Repository:
         return bool(after)
 
     def _serve(self, name: str, models: dict[int, Model]) -> None:
-        retired = self._served.get(name, {}).keys() - models.keys()
+        before = self._served.get(name, {})
         served = {**self._served, name: dict(sorted(models.items()))}
         self._served = {key: versions for key, versions in served.items() if versions}
-        for version in retired:
+        for version, model in models.items():
+            if model is not before.get(version):
+                _log_loaded(model)
+        for version in before.keys() - models.keys():
             logs.info("model_unloaded", model=name, version=version)
 
     def _compile_jobs(self) -> list[list[Path]]:
@@ -155,3 +158,10 @@ class Repository:
         if is_first_start and len(bundles) > 1 and usable_cores() > 1:
             return orders
         return [orders[self._worker % 2]]
+
+
+def _log_loaded(model: Model) -> None:
+    which, pipeline = {"model": model.name, "version": model.version}, model.pipeline
+    logs.info("model_loaded", **which, **model.provenance, runs_on=pipeline.runs_on)
+    if pipeline.ignored_settings:
+        logs.warning("settings_ignored", **which, settings=pipeline.ignored_settings)

@@ -104,8 +104,8 @@ def _answer_counters(answers: AnswerSummary) -> Iterator[Count]:
     if answers.statuses.any():
         for status, tracks in zip(Status, answers.statuses.tolist(), strict=True):
             yield "tracks", status.name.lower(), tracks
-        for species, tracks in zip(answers.classes, answers.species.tolist(), strict=True):
-            yield "species", species, tracks
+        for species, total in zip(answers.classes, answers.species.tolist(), strict=True):
+            yield "species", species, total
     if answers.masked_hits:
         yield "masked_hits", "", answers.masked_hits
         yield "kept_hits", "", answers.kept_hits

@@ -91,9 +91,7 @@ class VersionLoader:
         return self._patience.call(key, lambda: self._warm(bundle), wait_s, _LOAD_LIMIT_S)
 
     def _warm(self, bundle: Bundle) -> Model:
-        which = {"model": bundle.name, "version": bundle.version}
-        pipeline = open_pipeline(bundle, self._placement)
-        model = Model(pipeline, self._settings)
+        model = Model(open_pipeline(bundle, self._placement), self._settings)
         # A plain ONNX model's configuration may be edited, as it may be under Triton.
         contents = str(sorted(bundle.manifest.files.items())) if bundle.plain else bundle.checksum
         if self._claim((bundle.name, bundle.version), contents) != contents:
@@ -101,9 +99,6 @@ class VersionLoader:
                 f"{bundle.path} is not what this server has already served as version "
                 f"{bundle.version}; put that back, and give the new contents a new number"
             )
-        logs.info("model_loaded", **which, **model.provenance, runs_on=pipeline.runs_on)
-        if pipeline.ignored_settings:
-            logs.warning("settings_ignored", **which, settings=pipeline.ignored_settings)
         return model
 
     def _refuse(self, path: Path, error: Exception) -> None:
