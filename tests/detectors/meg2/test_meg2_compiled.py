@@ -30,12 +30,17 @@ def selection(model, sizes):
     features = rng.standard_normal((count, len(model.settings.hit_features)), np.float32)
     cluster = rng.standard_normal((tiles.sum(), len(model.settings.tile_features)), np.float32)
     weights = rng.choice(np.float32([1, 1, 0.3, 1e-6, 1e-40]), count)
-    return Selection(np.arange(count), weights, features, hits, cluster, None, None), tiles
+    return Selection(np.arange(count), weights, features, hits, cluster, None, None, None), tiles
 
 
-def test_the_shipped_model_runs_in_the_kernel_but_not_on_a_devices_path(model):
-    assert isinstance(model.network, CompiledNetwork)
-    assert isinstance(load("meg2", offload="all").network, Network)
+def test_the_shipped_model_runs_in_the_kernel_but_not_on_a_devices_path():
+    for offload, kind, runs_on in (
+        ("costly", CompiledNetwork, "kernel"),
+        ("all", Network, "onnxruntime"),
+    ):
+        loaded = load("meg2", offload=offload)
+        assert isinstance(loaded.network, kind)
+        assert loaded.runs_on == {NETWORK: runs_on}
 
 
 @given(SIZES)
@@ -61,7 +66,11 @@ def other_epsilon(nodes):
     next(each for each in norm.attribute if each.name == "epsilon").f = 1e-6
 
 
-@pytest.mark.parametrize("change", [other_operator, other_wiring, other_epsilon])
+def other_scale(nodes):
+    next(node for node in nodes if node.op_type == "Mul").op_type = "Add"
+
+
+@pytest.mark.parametrize("change", [other_operator, other_wiring, other_epsilon, other_scale])
 def test_a_graph_that_is_not_quite_ours_is_left_to_its_engine(model, change):
     changed = onnx.load_from_string(model.bundle.read(NETWORK))
     change(changed.graph.node)

@@ -8,9 +8,11 @@ from ringserve.batch import UsageError
 from ringserve.cli.main import main
 from ringserve.detectors.meg2.simulation import simulate
 from ringserve.detectors.meg2.transformer.export.command import Settings, export
+from ringserve.export.expected import Expect
 from ringserve.export.writer import Destination
 from ringserve.runtime import load
 
+NO_PROOF = Expect(no_expect=True)
 NETWORKS = """
 import torch
 
@@ -36,6 +38,10 @@ class Binary(Raw):
     def forward(self, *feeds):
         return super().forward(*feeds)[..., :2]
 
+class Softmax(Raw):
+    def forward(self, *feeds):
+        return super().forward(*feeds).softmax(-1)
+
 class OnFeatures(torch.nn.Linear):
     def __init__(self):
         super().__init__(57, 8)
@@ -57,7 +63,7 @@ def test_a_users_network_on_raw_columns_serves_any_number_of_hits(tmp_path):
     network, validation = saved(tmp_path, "Raw"), simulate(20, 0)
     np.savez(tmp_path / "validation.npz", **validation)
     command = f"""export meg2 --weights {tmp_path}/net.pt --network-class {tmp_path}/net.py:Raw
-        --validation {tmp_path}/validation.npz --output {tmp_path}/models"""
+        --validation {tmp_path}/validation.npz --no-expect --output {tmp_path}/models"""
     assert main(command.split()) == 0
 
     model, is_signal = load(tmp_path / "models"), validation.pop("label") > 0
@@ -76,7 +82,7 @@ def test_a_users_network_can_follow_our_features_and_first_stage(tmp_path):
     network = saved(tmp_path, "OnFeatures")
     settings = Settings(
         tmp_path / "net.pt", f"{tmp_path}/net.py:OnFeatures", features_from="meg2",
-        validation_samples=5,
+        validation_samples=5, expect=NO_PROOF,
     )  # fmt: skip
     model, sample = load(export(settings, Destination(tmp_path, "own"))), simulate(1, 1)
     del sample["label"]
@@ -95,6 +101,9 @@ def test_a_users_network_can_follow_our_features_and_first_stage(tmp_path):
     [
         ("Unmasked", {}, "padding changes"),
         ("Ordered", {}, "the order of the hits"),
+        ("Softmax", {}, "give --returns probabilities"),
+        ("Raw", {"hit_columns": ("charge",)}, "lacks your --hit-columns"),
+        ("Raw", {"hit_columns": ("z",)}, "only the columns after"),
         ("Binary", {}, r"into logits \[S, H, 8\]"),
         ("OnFeatures", {}, r"must turn hits \[S, H, 3\]"),
         ("OnFeatures", {"features_from": "meg2", "first_stage": False}, r"hits \[S, H, 36\]"),
@@ -105,6 +114,7 @@ def test_a_users_network_can_follow_our_features_and_first_stage(tmp_path):
 def test_a_network_that_would_be_served_wrongly_is_refused(tmp_path, name, options, message):
     saved(tmp_path, name)
     options = {"network_class": f"{tmp_path}/net.py:{name}", "validation_samples": 2} | options
+    options["expect"] = NO_PROOF
     with pytest.raises(UsageError, match=message):
         export(Settings(tmp_path / "net.pt", **options), Destination(tmp_path / "models", "own"))
     assert not (tmp_path / "models").exists()

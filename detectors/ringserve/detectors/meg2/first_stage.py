@@ -99,14 +99,21 @@ def sigmoid(log_odds: float) -> float:
 
 
 @kernel
+def passing(log_odds: Floats, rows: Ints, hits: int, cut: float) -> int:
+    passed = 0
+    for i in range(hits):
+        passed += log_odds[rows[i]] > cut
+    return passed
+
+
+@kernel
 def affordable_cut(log_odds: Floats, rows: Ints, hits: int, cut: float) -> float:
     """The lowest cut from ``cut`` up that at most `MAX_SURVIVORS` hits pass, by bisection."""
-    if hits <= MAX_SURVIVORS:
+    if hits <= MAX_SURVIVORS or passing(log_odds, rows, hits, cut) <= MAX_SURVIVORS:
         return cut
     low, high = cut, MAX_LOG_ODDS + 1
     for _ in range(30):
-        middle, passed = 0.5 * (low + high), 0
-        for i in range(hits):
-            passed += log_odds[rows[i]] > middle
-        low, high = (middle, high) if passed > MAX_SURVIVORS else (low, middle)
+        middle = 0.5 * (low + high)
+        too_many = passing(log_odds, rows, hits, middle) > MAX_SURVIVORS
+        low, high = (middle, high) if too_many else (low, middle)
     return high

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ringserve.batch import Floats, InvalidArgumentError, UsageError, setting
+from ringserve.batch import Floats, InvalidArgumentError, UsageError, read_only, setting
 from ringserve.jit.kernels import kernel
 
 
@@ -76,13 +76,21 @@ class Detector:
     def check_wires(self, hits: Floats) -> None:
         """Raise InvalidArgumentError unless every hit names a wire of this chamber."""
         ids = hits[:, 0]
-        if np.count_nonzero(wrong := np.rint(ids).clip(0, self.wires - 1) != ids):
-            row = int(wrong.argmax())
+        if (row := first_unknown_wire(read_only(hits), self.wires)) >= 0:
             fault = "out of range" if float(ids[row]).is_integer() else "not a whole number"
             raise InvalidArgumentError(
                 f"hits row {row} has wire id {ids[row]!s}, which is {fault}; send an integer from "
                 f"0 to {self.wires - 1} ({self.wires_per_layer} x layer + k) in the first column"
             )
+
+
+@kernel
+def first_unknown_wire(hits: Floats, wires: int) -> int:
+    """The first row whose id is not a whole number below ``wires``, or -1."""
+    for row in range(len(hits)):
+        if not (0 <= hits[row, 0] < wires and hits[row, 0] == int(hits[row, 0])):
+            return row
+    return -1
 
 
 @kernel
@@ -94,7 +102,7 @@ def stereo_sign(layer: int) -> float:
 def hit_positions(hits: ArrayLike, detector: Detector) -> NDArray[np.float64]:
     """The x and y, as an array [H, 2], of each hit's wire at the hit's z."""
     chamber = detector.chamber
-    wire, z, _ = np.asarray(hits, np.float64).reshape(-1, 3).T
+    wire, z = np.atleast_2d(np.asarray(hits, np.float64)).T[:2]
     layer, k = np.divmod(wire.astype(np.int64), chamber.wires_per_layer)
     turn = np.where(layer % 2, 1, -1) * chamber.twist_per_mm * z
     middle = chamber.radii[layer] * np.exp(1j * (chamber.first_phi - chamber.pitch * k))

@@ -39,7 +39,7 @@ class Padder:
             values[first:last] = padded[place, : last - first]
 
 
-def blank_feeds(selector: Selector, samples: int, hits: int, tiles: int) -> Arrays:
+def zero_feeds(selector: Selector, samples: int, hits: int, tiles: int) -> Arrays:
     """The network's inputs at one shape, with nothing but padding."""
     shapes = {
         "hits": (samples, hits, len(selector.hit_features)),

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from ringserve.batch import Arrays, Floats, Ints, offsets
-from ringserve.detectors.meg2.signature import PER_HIT
+from ringserve.batch import Arrays, Floats, Ints, UsageError, offsets
+from ringserve.detectors.meg2.signature import PER_HIT, SEGMENTS
 
 _SAMPLES_A_PART = 256
 
@@ -49,6 +49,33 @@ def weights_of(samples: Arrays) -> Floats:
     """How much each hit counts in training and in setting thresholds."""
     given = samples.get("weight")
     return np.ones(len(samples["hits"]), np.float32) if given is None else given.astype(np.float32)
+
+
+def check_labels(samples: Arrays) -> None:
+    """Raise UsageError unless each label is pileup or a segment, and there is some of both."""
+    label = samples["label"]
+    if (wrong := np.flatnonzero((label < 0) | (label > SEGMENTS))).size:
+        raise UsageError(
+            f"label row {wrong[0]} is {label[wrong[0]]}; "
+            f"give 0 for pileup, or a turn segment from 1 to {SEGMENTS}"
+        )
+    weights = weights_of(samples)
+    if not (weights[label == 0].sum() > 0 and weights[label > 0].sum() > 0):
+        raise UsageError(
+            f"the {len(samples['hit_counts'])} samples need both pileup hits (label 0) and signal "
+            f"hits (1 to {SEGMENTS}), each with a positive sum of weights"
+        )
+
+
+def quantiles(values: NDArray[Any], weights: Floats, shares: ArrayLike) -> NDArray[np.float64]:
+    """For each share, the highest value that has so much of the weight at or above it.
+
+    Unlike NumPy's, it takes negative weights.
+    """
+    falling = np.argsort(values)[::-1]
+    above = np.cumsum(weights[falling], dtype=np.float64)
+    places = np.searchsorted(np.maximum.accumulate(above), np.multiply(shares, above[-1]))
+    return np.asarray(values[falling[places]], np.float64)
 
 
 def parts_of(numbers: Ints) -> list[Ints]:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ringserve.batch import Floats, Ints
 from ringserve.detectors.meg2 import features
@@ -38,6 +39,8 @@ class Selection(NamedTuple):
     """What the first stage makes of every hit of the batch, passed or not."""
     in_window: Ints
     """How many of each sample's hits lie in the time window, passed or not."""
+    cut_raised: NDArray[np.bool_]
+    """For each sample, whether a round dropped hits above its cut for lack of room."""
 
 
 @kernel
@@ -84,7 +87,7 @@ def select_sample(
     frame = features.cluster_frame(cluster)
     candidates = in_order(chamber, window, hits, frame[2], out.rows)
     count, width = len(candidates.z), out.features.shape[1]
-    out.in_window[0] = count
+    out.in_window[0], out.cut_raised[0] = count, False
     # An odd number of blocks keeps the rows from sharing cache sets.
     columns = np.zeros((width, (-(-count // WIDTH) | 1) * WIDTH), np.float32)
     for feature, value in enumerate(features.describe_cluster(cluster, frame, out.tiles)):
@@ -103,6 +106,7 @@ def select_sample(
             change = min(scores[i], MAX_LOG_ODDS) - out.log_odds[out.rows[i]]
             out.log_odds[out.rows[i]] += out.weights[i] * change
         cut = affordable_cut(out.log_odds, out.rows, count, np.float64(stage.cuts[round_]))
+        out.cut_raised[0] |= cut > stage.cuts[round_]
         count = shed(candidates, count, cut, out.log_odds, out.rows, out.weights, columns)
         describe_neighbours(chamber, frame[0], candidates, count, columns)
 
@@ -130,6 +134,7 @@ def select(
         rest = Selection(
             out.rows[passed:], out.weights[passed:], out.features[passed:],
             out.counts, out.tiles[tile:], out.log_odds[hit:], out.in_window[sample:],
+            out.cut_raised[sample:],
         )  # fmt: skip
         own_hits = hits[hit : hit + hit_counts[sample]]
         own_tiles = cluster[tile : tile + cluster_counts[sample]]

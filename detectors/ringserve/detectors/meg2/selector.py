@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ringserve.batch import Arrays, Floats, Ints, offsets, read_only
+from ringserve.batch import Arrays, Floats, Ints, read_only
+from ringserve.detectors.meg2.conventions import Conventions, mean_times
 from ringserve.detectors.meg2.features import (
     MAX_TIME,
     TILE_FEATURES,
@@ -20,7 +20,7 @@ from ringserve.detectors.meg2.geometry import Chamber, Detector
 from ringserve.detectors.meg2.ordering import Window
 from ringserve.detectors.meg2.samples import take
 from ringserve.detectors.meg2.selection import Selection, select
-from ringserve.detectors.meg2.signature import SIGNATURE
+from ringserve.detectors.meg2.signature import HIT_TIME, SIGNATURE
 
 Inputs = Literal["features", "raw"]
 """What a network is given: our features, or the request's own columns."""
@@ -37,10 +37,14 @@ class Selector:
     calibration: Calibration = field(default_factory=uncalibrated)
     stage: FirstStage = field(default_factory=FirstStage.absent)
     inputs: Inputs = "features"
+    further_columns: tuple[str, ...] = ()
+    """The caller's own hit columns, which the network gets after the others."""
+    conventions: Conventions = field(default_factory=Conventions)
 
     @property
     def hit_features(self) -> tuple[str, ...]:
-        return SIGNATURE.inputs[0].columns if self.inputs == "raw" else self.stage.features
+        ours = SIGNATURE.inputs[0].columns if self.inputs == "raw" else self.stage.features
+        return ours + self.further_columns
 
     @property
     def tile_features(self) -> tuple[str, ...]:
@@ -57,10 +61,8 @@ class Selector:
     @classmethod
     def calibrated(cls, detector: Detector, samples: Arrays) -> "Selector":
         """One with no first stage, whose window and typical z and phi are those of ``samples``."""
-        origins = _mean_times(samples["cluster"], samples["cluster_counts"])
-        times = samples["hits"][:, -1] - np.repeat(origins, samples["hit_counts"])
-        plain = cls(detector, (float(np.floor(times.min())), float(np.ceil(times.max()))))
-        first = take(samples, np.arange(len(origins))[:CALIBRATION_SAMPLES])
+        plain = cls(detector, window_of(samples))
+        first = take(samples, np.arange(len(samples["hit_counts"]))[:CALIBRATION_SAMPLES])
         chosen = plain.of(first)
         return replace(plain, calibration=calibrate(chosen.features, first["label"][chosen.rows]))
 
@@ -82,6 +84,7 @@ class Selector:
             np.empty((len(cluster), len(TILE_FEATURES)), np.float32),
             np.empty(len(hits), np.float32),
             np.empty(len(hit_counts), np.int64),
+            np.empty(len(hit_counts), np.bool_),
         )
         passed = select(
             self._chamber, self.window, self.calibration, self._rounds,
@@ -89,13 +92,15 @@ class Selector:
         )  # fmt: skip
         rows, features, tiles = out.rows[:passed], out.features[:passed], out.tiles
         if self.inputs == "raw":
-            features, tiles = hits[rows], cluster.copy()
-            origins = _mean_times(cluster, cluster_counts)
-            features[:, -1] -= np.repeat(origins, out.counts)
-            tiles[:, -1] -= np.repeat(origins, cluster_counts)
-        return Selection(rows, out.weights[:passed], features, out.counts, tiles, *out[-2:])
+            given = hits[rows], out.counts, cluster, cluster_counts
+            features, tiles = self.conventions.columns(*given)
+        elif self.further_columns:
+            features = np.hstack([features, hits[rows, HIT_TIME + 1 :]])
+        return Selection(rows, out.weights[:passed], features, out.counts, tiles, *out[-3:])
 
 
-def _mean_times(cluster: Floats, counts: Ints) -> NDArray[np.float64]:
-    sums = np.add.reduceat(cluster[:, -1], offsets(counts)[:-1], dtype=np.float64)
-    return np.asarray(sums / counts)
+def window_of(samples: Arrays) -> Window:
+    """The earliest and the latest time of a hit of ``samples``, from its cluster."""
+    origins = mean_times(samples["cluster"], samples["cluster_counts"])
+    times = samples["hits"][:, HIT_TIME] - np.repeat(origins, samples["hit_counts"])
+    return float(np.floor(times.min())), float(np.ceil(times.max()))

@@ -1,6 +1,8 @@
 """What the MEG II hit filter takes and returns."""
 
-from ringserve.batch import Input, Option, Output, Signature
+from dataclasses import replace
+
+from ringserve.batch import Condition, Input, Option, Output, Signature
 
 SEGMENTS = 7
 CLASSES = ("pileup", *(f"segment{number}" for number in range(1, SEGMENTS + 1)))
@@ -10,6 +12,7 @@ HIT_WIRE, HIT_Z, HIT_TIME = range(3)
 PER_HIT = ("hits", "label", "weight")
 """The arrays of labelled samples that have a row for each hit. ``weight`` is optional."""
 EFFICIENCY = Option("efficiency", default=0.98, low=0.5, high=1.0)
+Z_RESOLUTION = Condition("z_resolution", 25.0, 300.0, "mm")
 
 SIGNATURE = Signature(
     inputs=(
@@ -26,5 +29,16 @@ SIGNATURE = Signature(
     outputs=(Output("probabilities", "hits", CLASSES), Output("mask", "hits", dtype="int64")),
     truth=Output("label", "hits", dtype="int64"),
     options=(EFFICIENCY,),
+    conditions=(Z_RESOLUTION,),
     time_origin="cluster",
 )
+
+
+def signature_with(
+    further_columns: tuple[str, ...], any_origin: bool, max_hits: int = MAX_HITS
+) -> Signature:
+    """`SIGNATURE`, for a network with hit columns of the caller's own, or on the caller's clock."""
+    hits, cluster = SIGNATURE.inputs
+    columns, units = hits.columns + further_columns, hits.units + ("",) * len(further_columns)
+    hits = replace(hits, columns=columns, units=units, max_per_event=max_hits)
+    return replace(SIGNATURE, inputs=(hits, cluster), time_origin="cluster" if any_origin else None)

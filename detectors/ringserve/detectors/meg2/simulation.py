@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from ringserve.batch import Arrays, Floats, Ints, UsageError, concatenate, offsets, setting
+from ringserve.batch import Arrays, Floats, Ints, UsageError, concatenate, offsets, section, setting
 from ringserve.detectors.meg2.faults import Faults
 from ringserve.detectors.meg2.geometry import Detector
 from ringserve.detectors.meg2.samples import Ragged, parts_of
@@ -39,10 +39,10 @@ class Response:
 class Settings:
     """What to simulate."""
 
-    pileup: float = setting(50.0, "Mean number of other positrons from -250 to 230 ns")
-    response: Response = field(default_factory=Response)
+    pileup: float = setting(50.0, "Mean number of other positrons from -250 to 230 ns", common=True)
+    response: Response = section(Response, "response", common=("z_resolution",))
     detector: Detector = field(default_factory=Detector)
-    faults: Faults = field(default_factory=Faults)
+    faults: Faults = section(Faults, "faults", common=("dead_wires", "time_offset"))
 
     def __post_init__(self) -> None:
         if not 0 <= self.pileup <= 10_000:

@@ -9,6 +9,7 @@ MODEL = ModelFamily(
     train=f"{__name__}.train.command",
     export=f"{__name__}.export.command",
     simulate="ringserve.detectors.meg2.simulation",
+    calibrate=f"{__name__}.calibrate.command",
     display="ringserve.detectors.meg2.display",
     detector="meg2",
     shipped=Path(__file__).parent / "shipped" / "meg2",

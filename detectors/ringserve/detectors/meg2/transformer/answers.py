@@ -10,6 +10,9 @@ from ringserve.detectors.meg2.selection import Selection
 from ringserve.detectors.meg2.signature import CLASSES, SEGMENTS
 from ringserve.jit.kernels import kernel
 
+# A probability of 0 would make a likelihood ratio infinite.
+_LEAST = 1e-30
+
 
 def probabilities_of(selection: Selection, logits: Floats) -> Floats:
     """A row for every hit, given the network's ``logits`` for the selected ones."""
@@ -21,7 +24,7 @@ def probabilities_of(selection: Selection, logits: Floats) -> Floats:
 @kernel
 def split(log_odds: float) -> tuple[float, float]:
     """The probabilities of pileup and of signal, each to full precision however small."""
-    odds = math.exp(-abs(log_odds))
+    odds = max(math.exp(-abs(log_odds)), _LEAST)
     likely = 1 / (1 + odds)
     return (odds * likely, likely) if log_odds > 0 else (likely, odds * likely)
 
@@ -47,7 +50,7 @@ def combine(log_odds: Floats, rows: Ints, weights: Floats, logits: Floats, out: 
         out[hit, 0], signal = split(weight * network + (1 - weight) * log_odds[hit])
         for segment in range(1, SEGMENTS + 1):
             share = weight * out[hit, segment] / total + (1 - weight) / SEGMENTS
-            out[hit, segment] = signal * share
+            out[hit, segment] = max(signal * share, _LEAST)
 
 
 @kernel

@@ -56,14 +56,14 @@ class Spare(NamedTuple):
 
 
 @kernel
-def blank(blocks: int, channels: int) -> Floats:
+def new_rows(blocks: int, channels: int) -> Floats:
     return aligned(blocks * channels).reshape(blocks, channels, WIDTH)
 
 
 @kernel
 def in_lanes(rows: Floats) -> Floats:
     """Deal [rows, channels] out to the lanes. Spare lanes repeat the last row."""
-    x = blank(-(-len(rows) // WIDTH), rows.shape[1])
+    x = new_rows(-(-len(rows) // WIDTH), rows.shape[1])
     for lane in range(len(x) * WIDTH):
         row, block = rows[min(lane, len(rows) - 1)], x[lane // WIDTH]
         for channel in range(len(row)):
@@ -155,11 +155,11 @@ def transform(
     hit_lanes, tile_lanes = in_lanes(hits), in_lanes(tiles)
     width, most = len(hit_exit) * WIDTH, max(len(hit_lanes), len(tile_lanes))
     spare = Spare(
-        blank(most, 1 + WIDTH), blank(1, 1 + most * WIDTH), blank(1, most * WIDTH)[0],
-        blank(most, width), blank(1, len(hit_entry) * WIDTH)[0], blank(1, width)[0],
+        new_rows(most, 1 + WIDTH), new_rows(1, 1 + most * WIDTH), new_rows(1, most * WIDTH)[0],
+        new_rows(most, width), new_rows(1, len(hit_entry) * WIDTH)[0], new_rows(1, width)[0],
     )  # fmt: skip
-    x, normed = blank(len(hit_lanes), width), blank(len(hit_lanes), 1 + width)
-    t, memory = blank(len(tile_lanes), width), blank(len(tile_lanes), 1 + width)
+    x, normed = new_rows(len(hit_lanes), width), new_rows(len(hit_lanes), 1 + width)
+    t, memory = new_rows(len(tile_lanes), width), new_rows(len(tile_lanes), 1 + width)
     bias, no_bias = np.empty(len(hits), np.float32), np.empty(len(tiles), np.float32)
     for hit in range(len(hits)):
         bias[hit] = math.log2(max(hit_weights[hit], 1e-30))

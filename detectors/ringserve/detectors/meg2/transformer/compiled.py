@@ -1,10 +1,8 @@
 """The Transformer's weights taken from its graph, for a kernel that is shown to be the same."""
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,21 +15,16 @@ from ringserve.detectors.meg2.transformer.attention import EPSILON, Weights, tra
 from ringserve.detectors.meg2.transformer.network import Network, network_cost
 from ringserve.jit.matrices import packed
 from ringserve.jit.vectors import WIDTH
-from ringserve.runtime.onnx_nodes import Node, read_nodes
+from ringserve.runtime.onnx_nodes import Layer, read_layers
 
 TOLERANCE = 1e-4
 _SHARE_OF_COST, _CALL_COST = 0.6, 40.0
 
-# The operators of `ringserve.networks.meg2.HitFilter`, once exported.
-_LINEAR, _NORM = "MatMul Add ", "LayerNormalization "
-_PERCEPTRON = f"{_LINEAR}Relu {_LINEAR}"
-_HEADS = "(?:Split ){3}(?:Transpose MatMul Mul Add Softmax MatMul )+Concat "
-_ATTENTION = f"{_NORM}{_LINEAR}MatMul MatMul {_HEADS}{_LINEAR}Add "
-_FEED = f"{_NORM}{_PERCEPTRON}Add "
-_FORM = re.compile(
-    f"(?:Greater Clip Log Where Unsqueeze ){{2}}{_LINEAR}(?P<encoder>(?:{_ATTENTION}{_FEED})*)"
-    f"{_NORM}{_PERCEPTRON}(?P<decoder>(?:{_ATTENTION}{_ATTENTION}{_FEED})+){_NORM}{_LINEAR}"
-)
+# What `ringserve.networks.meg2.HitFilter` has before its first layer, and between its layers.
+_MASKING = {"Greater", "Clip", "Log", "Where"}
+_BETWEEN = {"Relu", "Add", "Split", "Transpose", "MatMul", "Mul", "Softmax", "Concat"}
+# How many layers with weights there are in an encoder layer, in a decoder layer, and besides.
+_ENCODER, _DECODER, _OTHERS = 8, 13, 6
 # The hits and tiles of the samples on which kernel and graph must agree.
 _PROBES = ((1, 1), (7, 19), (53, 6))
 
@@ -75,8 +68,9 @@ def compile_network(graph: bytes, network: Network, selector: Selector) -> Compi
         rng.standard_normal((tiles.sum(), len(selector.tile_features)), np.float32),
         np.zeros(hits.sum(), np.float32),
         hits,
+        np.zeros(len(hits), np.bool_),
     )
-    weights = _read_weights(read_nodes(graph), probes.features.shape[1], probes.tiles.shape[1])
+    weights = _read_weights(graph, probes.features.shape[1], probes.tiles.shape[1])
     if weights is None:
         return None
     compiled = CompiledNetwork(weights, network.parameters)
@@ -84,39 +78,37 @@ def compile_network(graph: bytes, network: Network, selector: Selector) -> Compi
     return compiled if np.allclose(found, expected, TOLERANCE, TOLERANCE) else None
 
 
-def _read_weights(nodes: list[Node], hit_features: int, tile_features: int) -> Weights | None:
-    """The kernel trusts the shapes, so each is checked here."""
-    form = _FORM.fullmatch("".join(f"{node.operator} " for node in nodes))
-    epsilons = [node.attributes.get("epsilon", EPSILON) for node in nodes]
-    if not (form and np.allclose(epsilons, EPSILON, 1e-3, 0)):
+def _read_weights(graph: bytes, hit_features: int, tile_features: int) -> Weights | None:
+    """The kernel trusts the shapes, so each is checked here. The probes check the wiring."""
+    before, layers = read_layers(graph)
+    between = [operator for layer in layers for operator in layer.then]
+    epsilons = [layer.attributes.get("epsilon", EPSILON) for layer in layers]
+    if not (set(before) <= _MASKING and set(between) <= _BETWEEN and len(layers) > _OTHERS):
         return None
-    encoders, decoders = (form[part].count("Relu") for part in ("encoder", "decoder"))
-    layers = list(_affines(nodes))
-    # The tiles' embedding comes first, and the last feed-forward's exit before the head's two.
-    if len(layers) < 3 or layers[-3][0].ndim != 2:
+    # Each encoder or decoder layer has one Relu, and so has the hits' embedding.
+    depth = between.count("Relu") - 1
+    decoders = (len(layers) - _OTHERS - _ENCODER * depth) // (_DECODER - _ENCODER)
+    # The last feed-forward's exit comes before the head's two layers.
+    if not (0 < decoders <= depth and layers[-3].kind == "dense"):
         return None
-    hidden, width = layers[-3][0].shape
-    square, perceptron = [(width, width)], [(width, hidden), (hidden, width)]
+    encoders, (hidden, width) = depth - decoders, layers[-3].weights.shape
+    norm, attention = [(width,)], [(width,), *[(width, width)] * 4]
+    feed = [*norm, (width, hidden), (hidden, width)]
     shapes = [
-        (tile_features, width), *(6 * square + perceptron) * encoders, *square,
-        (hit_features, hidden), (hidden, width), *(11 * square + perceptron) * decoders, *square,
+        (tile_features, width), *(attention + feed) * encoders, *norm,
+        (hit_features, hidden), (hidden, width), *(2 * attention + feed) * decoders, *norm,
         (width, len(CLASSES)),
     ]  # fmt: skip
-    found = [(matrix.shape, bias.shape) for matrix, bias in layers]
-    heads = form[0].count("Softmax") / (encoders + 2 * decoders)
-    if found != [(s, s[1:]) for s in shapes] or width != heads * WIDTH or hidden % WIDTH:
+    if [layer.weights.shape for layer in layers] != shapes or width % WIDTH or hidden % WIDTH:
         return None
-    return _folded(iter(layers), encoders, decoders)
+    if not np.allclose(epsilons, EPSILON, 1e-3, 0):
+        return None
+    return _folded(map(_affine, layers), encoders, decoders)
 
 
-def _affines(nodes: list[Node]) -> Iterator[Affine]:
-    for node, following in pairwise(nodes):
-        weights = [each.astype(np.float64) for each in node.weights]
-        if node.operator == "MatMul" and weights:
-            bias = following.weights if following.operator == "Add" else []
-            yield weights[0], bias[0].astype(np.float64) if bias else np.zeros(weights[0].shape[-1])
-        elif node.operator == "LayerNormalization" and len(weights) == 2:
-            yield np.diag(weights[0].ravel()), weights[1]
+def _affine(layer: Layer) -> Affine:
+    matrix = np.diag(layer.weights) if layer.kind == "norm" else layer.weights
+    return matrix.astype(np.float64), layer.bias.astype(np.float64)
 
 
 def _folded(layers: Iterator[Affine], encoders: int, decoders: int) -> Weights:

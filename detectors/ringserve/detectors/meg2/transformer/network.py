@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.batch import Arrays, Floats, Ints
-from ringserve.detectors.meg2.padding import Padder, blank_feeds
+from ringserve.detectors.meg2.padding import Padder, zero_feeds
 from ringserve.detectors.meg2.selection import Selection
 from ringserve.detectors.meg2.selector import Selector
 from ringserve.detectors.meg2.signature import CLASSES, MAX_TILES
@@ -90,10 +90,10 @@ def device_lengths(longest: int) -> tuple[int, ...]:
     return _DEVICE_HITS[: bisect_left(_DEVICE_HITS, longest) + 1]
 
 
-def device_blanks(selector: Selector, lengths: Sequence[int]) -> list[Arrays]:
+def shape_buckets(selector: Selector, lengths: Sequence[int]) -> list[Arrays]:
     """A device's shapes. Long samples go one at a time, with room for the largest cluster."""
     short = [
         (n, hits, _USUAL_TILES) for hits in lengths if hits < _LONG for n in (1, _DEVICE_SAMPLES)
     ]
     long = [(1, hits, MAX_TILES) for hits in lengths if hits >= _LONG]
-    return [blank_feeds(selector, *shape) for shape in short + long]
+    return [zero_feeds(selector, *shape) for shape in short + long]

@@ -1,11 +1,13 @@
 """Hits and a cluster to each hit's probabilities, and the mask."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ringserve.batch import UNLIMITED, Arrays, Batch
+from ringserve.batch import UNLIMITED, Arrays, Batch, Floats
+from ringserve.detectors.meg2.crowding import PASSED, expected_work
 from ringserve.detectors.meg2.features import USUAL_HITS
 from ringserve.detectors.meg2.first_stage import MAX_SURVIVORS
 from ringserve.detectors.meg2.selection import Selection
@@ -14,18 +16,17 @@ from ringserve.detectors.meg2.transformer.answers import keep, probabilities_of
 from ringserve.detectors.meg2.transformer.compiled import CompiledNetwork, compile_network
 from ringserve.detectors.meg2.transformer.network import (
     Network,
-    device_blanks,
     device_lengths,
     network_cost,
+    shape_buckets,
 )
 from ringserve.detectors.meg2.transformer.stored import NETWORK, BundleSettings, read_selector
 from ringserve.runtime.bundle import Bundle
 from ringserve.runtime.engines import Placement
 from ringserve.runtime.pipeline import Pipeline, Trace
 
-# The share of hits that a first stage passes, and its microseconds a hit and a round.
-_PASSED, _ROUND_COST = 0.2, 0.14
-_FEATURE_COST = 0.1
+# In microseconds: a hit's own features, and in each round a hit and a pair of neighbours.
+_FEATURE_COST, _ROUND_COST, _PAIR_COST = 0.1, 0.1, 0.03
 _SAMPLES_A_DEVICE_BATCH = 32
 
 
@@ -33,43 +34,52 @@ class Meg2Pipeline(Pipeline):
     """The `meg2` model."""
 
     signature = SIGNATURE
-    may_differ = 0.02  # A hit that sits on a cut can flip with another rounding.
+    may_differ = 0.02  # A hit that sits on the mask's threshold can flip with another rounding.
 
     def __init__(self, bundle: Bundle, placement: Placement) -> None:
         super().__init__(bundle, placement)
         self.settings = bundle.settings(BundleSettings)
+        self.signature, self.bundle_format = self.settings.signature(), self.settings.format
         self.selector = read_selector(bundle)
-        rounds, parameters = len(self.selector.stage.cuts), self.settings.parameters
-        self._hit_cost = _FEATURE_COST + rounds * _ROUND_COST
-        self._passed, self._longest = (_PASSED, MAX_SURVIVORS) if rounds else (1.0, MAX_HITS)
-        usual = network_cost(parameters, self._passed * USUAL_HITS)
+        self._rounds, parameters = len(self.selector.stage.cuts), self.settings.parameters
+        usual = network_cost(parameters, (PASSED if self._rounds else 1.0) * USUAL_HITS)
         self.network: Network | CompiledNetwork
         if self.offloads(usual):
-            lengths = device_lengths(self._longest)
-            engine = self.device_engine(NETWORK, device_blanks(self.selector, lengths))
+            longest = min(MAX_SURVIVORS if self._rounds else MAX_HITS, self.settings.max_hits)
+            lengths = device_lengths(longest)
+            engine = self.device_engine(NETWORK, shape_buckets(self.selector, lengths))
             self.network = Network(engine, parameters, lengths)
             self.batch_cost = max(self.batch_cost, _SAMPLES_A_DEVICE_BATCH * usual)
         else:
-            network = Network(self.engine(NETWORK), parameters)
-            self.network = compile_network(bundle.read(NETWORK), network, self.selector) or network
+            self.network = Network(self.engine(NETWORK), parameters)
+            if compiled := compile_network(bundle.read(NETWORK), self.network, self.selector):
+                self.network, self.runs_on[NETWORK] = compiled, "kernel"
 
     def check(self, batch: Batch) -> None:
         self.selector.detector.check_wires(batch.arrays["hits"])
 
     def cost(self, batch: Batch) -> NDArray[np.float64]:
-        hits = batch.counts["hits"]
-        rows = np.minimum(self._passed * hits, self._longest) + batch.counts["cluster"]
-        return self.network.cost(rows) + self._hit_cost * hits
+        hits, tiles, detector = (
+            batch.counts["hits"],
+            batch.counts["cluster"],
+            self.selector.detector,
+        )
+        if not self._rounds:
+            return self.network.cost(np.add(hits, tiles, dtype=np.float64)) + _FEATURE_COST * hits
+        wires = detector.wires_per_layer, detector.live_wires
+        passed, pairs = expected_work(*wires, batch.arrays["hits"], hits)
+        first_stage = (_FEATURE_COST + self._rounds * _ROUND_COST) * hits
+        return self.network.cost(passed + tiles) + first_stage + self._rounds * _PAIR_COST * pairs
 
     def compute(self, batch: Batch, trace: Trace) -> Arrays:
-        selection = self._select(batch)
+        selection = self.select(batch)
+        trace.ignored_hits += len(selection.log_odds) - sum(selection.in_window.tolist())
         trace.features_done()
-        logits = self.network.logits(selection, batch.counts["cluster"])
-        probabilities = probabilities_of(selection, logits)
-        thresholds = self.settings.thresholds.at(batch.options["efficiency"], selection.in_window)
-        mask = keep(probabilities, batch.counts["hits"], thresholds)
+        outputs = self.finish(
+            batch, selection, self.network.logits(selection, batch.counts["cluster"])
+        )
         trace.inference_done()
-        return {"probabilities": probabilities, "mask": mask}
+        return outputs
 
     def features(self, **arrays: Any) -> Selection:
         """Return what the network sees, for the same arguments as `run`.
@@ -77,8 +87,22 @@ class Meg2Pipeline(Pipeline):
         The columns of its ``features`` and ``tiles`` are ``settings.hit_features`` and
         ``settings.tile_features``.
         """
-        return self._select(self.admit(arrays, UNLIMITED))
+        return self.select(self.admit(arrays, UNLIMITED))
 
-    def _select(self, batch: Batch) -> Selection:
+    def select(self, batch: Batch) -> Selection:
+        """All that comes before the network."""
         arrays, counts = batch.arrays, batch.counts
         return self.selector(arrays["hits"], counts["hits"], arrays["cluster"], counts["cluster"])
+
+    def finish(self, batch: Batch, selection: Selection, outputs: Floats) -> Arrays:
+        """All that comes after the network, given its ``outputs`` for the selected hits."""
+        probabilities = probabilities_of(selection, self.selector.conventions.logits(outputs))
+        thresholds = self.settings.thresholds
+        z_resolution = batch.conditions[:, 0] if thresholds.by_z_resolution else None
+        cuts = thresholds.at(batch.options["efficiency"], selection.in_window, z_resolution)
+        if thresholds.most_hits and np.count_nonzero(crowded := selection.cut_raised):
+            # A hit that was dropped only for lack of room has not been judged, so it is kept.
+            lowest = 1 / (1 + math.exp(-self.selector.stage.cuts.min()))
+            cuts[crowded] = np.minimum(cuts[crowded], lowest)
+        mask = keep(probabilities, batch.counts["hits"], cuts)
+        return {"probabilities": probabilities, "mask": mask}

@@ -1,6 +1,5 @@
 """Where the mask cuts, for each signal efficiency that a request may ask for."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -8,15 +7,21 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from ringserve.batch import BundleError, Floats, Ints, UsageError
-from ringserve.detectors.meg2.signature import EFFICIENCY
+from ringserve.batch import BundleError, Floats, Ints
 
 Doubles = NDArray[np.float64]
 
-_PER_10000 = (*range(5000, 9500, 100), *range(9500, 9990, 10), 9990, 9995, 9999)
-_MAX_EASING = 4.0
-# With fewer signal hits in the busy samples, their own threshold is mostly noise.
-_LEAST_BUSY_HITS = 5000
+MAX_EASING = 4.0
+# Past the samples that were measured, signal fades faster than the same power would have it.
+_FURTHER_EASING = 0.5
+
+
+@dataclass(frozen=True)
+class Level:
+    """The thresholds for a chamber whose z is known to be this good."""
+
+    z_resolution: float
+    probabilities: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -31,39 +36,53 @@ class Thresholds:
     probabilities: tuple[float, ...]
     usual_hits: float = 1.0
     easing: float = 0.0
+    most_hits: int | None = None
+    """The largest sample that was measured. If it is known, larger ones err towards keeping."""
+    by_z_resolution: tuple[Level, ...] = ()
 
     def __post_init__(self) -> None:
-        rising = all(low < high for low, high in pairwise(self.efficiencies))
-        if not (rising and len(self.efficiencies) == len(self.probabilities) > 0):
+        lengths = {len(each.probabilities) for each in (self, *self.by_z_resolution)}
+        if not (_rising(self.efficiencies) and lengths == {len(self.efficiencies)} != {0}):
             raise BundleError("thresholds need rising efficiencies, and one probability for each")
-        if not (self.usual_hits > 0 and 0 <= self.easing <= _MAX_EASING):
-            raise BundleError(f"thresholds need usual_hits over 0 and easing of 0-{_MAX_EASING:g}")
-
-    @classmethod
-    def measure(cls, scores: Doubles, sample_hits: Ints) -> "Thresholds":
-        """From validation's true signal hits: each one's score, and the size of its sample."""
-        if not len(scores):
-            raise UsageError("the validation samples have no signal hit to set the threshold on")
-        efficiencies = np.array(_PER_10000) / 10_000
-        cuts = np.quantile(scores, 1 - efficiencies)
-        usual, easing = max(float(np.median(sample_hits)), 1.0), 0.0
-        busy = sample_hits > max(usual, np.quantile(sample_hits, 2 / 3))
-        if np.count_nonzero(busy) >= _LEAST_BUSY_HITS:
-            fall = _log_odds_of_cut(scores) - _log_odds_of_cut(scores[busy])
-            easing = min(max(fall / math.log(sample_hits[busy].mean() / usual), 0.0), _MAX_EASING)
-        return cls((*efficiencies.tolist(), 1.0), (*cuts.tolist(), 0.0), usual, easing)
+        if not _rising((0, *(level.z_resolution for level in self.by_z_resolution))):
+            raise BundleError("thresholds need rising z resolutions")
+        if not (self.usual_hits > 0 and 0 <= self.easing <= MAX_EASING):
+            raise BundleError(f"thresholds need usual_hits over 0 and easing of 0-{MAX_EASING:g}")
+        if self.most_hits is not None and self.most_hits < 1:
+            raise BundleError("thresholds need most_hits over 0")
 
     @cached_property
     def _table(self) -> tuple[Doubles, Doubles]:
         return np.array(self.efficiencies), np.array(self.probabilities)
 
-    def at(self, efficiency: Floats, hits: Ints | int = 0) -> Doubles:
-        """The threshold of each sample, given how many hits it has in the time window."""
+    @cached_property
+    def _levels(self) -> tuple[Doubles, Doubles]:
+        resolutions = [level.z_resolution for level in self.by_z_resolution]
+        return np.array(resolutions), np.array([lv.probabilities for lv in self.by_z_resolution])
+
+    def at(
+        self, efficiency: Floats, hits: Ints | int = 0, z_resolution: Doubles | None = None
+    ) -> Doubles:
+        """The threshold of each sample, given how many hits it has in the time window.
+
+        ``z_resolution`` is NaN for a sample that does not state it.
+        """
         cut = np.interp(efficiency, *self._table)
+        if z_resolution is not None and not (unknown := np.isnan(z_resolution)).all():
+            cut[~unknown] = self._between_levels(efficiency[~unknown], z_resolution[~unknown])
         factor = np.maximum(hits / self.usual_hits, 1.0) ** self.easing
+        if self.most_hits:
+            factor *= np.maximum(hits / self.most_hits, 1.0) ** _FURTHER_EASING
         return np.asarray(cut / (cut + (1 - cut) * factor))
 
+    def _between_levels(self, efficiency: Floats, z_resolution: Doubles) -> Doubles:
+        """The weighted geometric mean of the two nearest levels' thresholds."""
+        resolutions, tables = self._levels
+        cuts = np.array([np.interp(efficiency, self._table[0], table) for table in tables])
+        numbers = np.arange(len(resolutions))
+        nearness = 1 - np.abs(np.interp(z_resolution, resolutions, numbers) - numbers[:, None])
+        return np.asarray((cuts ** np.maximum(nearness, 0)).prod(axis=0))
 
-def _log_odds_of_cut(scores: Doubles) -> float:
-    cut = np.quantile(scores, 1 - EFFICIENCY.default).clip(1e-9, 1 - 1e-9)
-    return math.log(cut / (1 - cut))
+
+def _rising(values: tuple[float, ...]) -> bool:
+    return all(low < high for low, high in pairwise(values))

@@ -1,6 +1,7 @@
 """The baseline: boosted trees that judge each hit on its own features and its neighbours'."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import xgboost
@@ -9,8 +10,9 @@ from numpy.typing import NDArray
 from ringserve.batch import Arrays
 from ringserve.detectors.meg2.first_stage import FirstStage
 from ringserve.detectors.meg2.neighbours import FIRST_ARC
-from ringserve.detectors.meg2.samples import in_parts
+from ringserve.detectors.meg2.samples import in_parts, weights_of
 from ringserve.detectors.meg2.selector import Selector
+from ringserve.training.weighting import Weighting
 
 _PARAMETERS = {"objective": "binary:logistic", "max_depth": 7, "eta": 0.2, "max_bin": 64}
 _PILEUP_SHARE = 0.2
@@ -30,7 +32,16 @@ class Baseline:
         is_signal = samples["label"][chosen.rows] > 0
         # Pileup is nine hits in ten, and a share of it ranks the hits as well as all of it.
         used = is_signal | (np.random.default_rng(0).random(len(is_signal)) < _PILEUP_SHARE)
-        table = xgboost.DMatrix(chosen.features[used, :FIRST_ARC], is_signal[used])
+        truth, weights = is_signal[used], weights_of(samples)[chosen.rows][used]
+        table, weighting = xgboost.DMatrix(chosen.features[used, :FIRST_ARC]), Weighting.of(weights)
+        if weighting.signed:
+
+            def gradients(margins: NDArray[Any], _: xgboost.DMatrix) -> tuple[Any, Any]:
+                return weighting.tree_gradients(margins, truth, weights)
+
+            even_odds = _PARAMETERS | {"base_score": 0.5}
+            return cls(selector, xgboost.train(even_odds, table, trees, obj=gradients))
+        table.set_info(label=truth, weight=weights / weighting.mean)
         return cls(selector, xgboost.train(_PARAMETERS, table, trees))
 
     def score(self, samples: Arrays) -> NDArray[np.float64]:

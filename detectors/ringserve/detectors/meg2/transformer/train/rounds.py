@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ringserve.batch import Arrays, Floats
+from ringserve.batch import Arrays, Floats, UsageError
 from ringserve.detectors.meg2.first_stage import ALL_FEATURES, FirstStage
+from ringserve.detectors.meg2.samples import quantiles, weights_of
 from ringserve.detectors.meg2.selector import Selector
 from ringserve.detectors.meg2.transformer.train.run import Run
 
@@ -24,7 +25,7 @@ def add_round(selector: Selector, run: Run, steps: int, signal_loss: float) -> S
     title = f"round-{len(selector.stage.cuts) + 1}"
 
     @lru_cache(maxsize=1)
-    def draw(number: int) -> tuple[Tensor, Tensor]:
+    def draw(number: int) -> tuple[Tensor, Tensor, Tensor]:
         count = min(_SAMPLES_A_DRAW, 8 * steps)
         return _hits(selector, run.draw(title, number, count))
 
@@ -41,18 +42,20 @@ def add_round(selector: Selector, run: Run, steps: int, signal_loss: float) -> S
         return scores[:, 0]
 
     def loss_at(step: int) -> Tensor:
-        features, is_signal = draw(step // _STEPS_A_DRAW)
+        features, is_signal, weights = draw(step // _STEPS_A_DRAW)
         rng = run.rng(f"{title}-hits", step)
         rows = torch.from_numpy(rng.integers(len(features), size=_HITS_A_STEP))
         scores = log_odds(features.index_select(0, rows))
-        return nn.functional.binary_cross_entropy_with_logits(scores, is_signal[rows].float())
+        return run.samples.weighting.binary_cross_entropy(scores, is_signal[rows], weights[rows])
 
     optimiser = torch.optim.AdamW(network.parameters(), _LEARNING_RATE, fused=True)
     run.fit(network, loss_at, [optimiser], steps, title)
 
     with torch.no_grad():
-        features, is_signal = _hits(selector, run.draw(f"{title}-cut", 0, min(4096, 8 * steps)))
-        cut = np.quantile(log_odds(features[is_signal]).numpy(), signal_loss) - _CUT_MARGIN
+        fresh = run.draw(f"{title}-cut", 0, min(4096, 8 * steps))
+        features, is_signal, weights = _hits(selector, fresh)
+        signal = log_odds(features[is_signal]).numpy()
+        cut = quantiles(signal, weights[is_signal].numpy(), 1 - signal_loss) - _CUT_MARGIN
         entry, hidden, score = (layer for layer in network if isinstance(layer, nn.Linear))
         entry.weight.div_(spread)
         entry.bias.sub_(entry.weight @ centre)
@@ -64,10 +67,14 @@ def add_round(selector: Selector, run: Run, steps: int, signal_loss: float) -> S
     return replace(selector, stage=stage)
 
 
-def _hits(selector: Selector, samples: Arrays) -> tuple[Tensor, Tensor]:
+def _hits(selector: Selector, samples: Arrays) -> tuple[Tensor, Tensor, Tensor]:
+    """The features of the hits that pass, whether each is signal, and its weight."""
     selection = selector.of(samples)
-    is_signal = samples["label"][selection.rows] > 0
-    return torch.from_numpy(selection.features), torch.from_numpy(is_signal)
+    is_signal, weights = samples["label"][selection.rows] > 0, weights_of(samples)[selection.rows]
+    if not weights[is_signal].sum() > 0:
+        raise UsageError("no signal passes the first stage; check the labels, or give more samples")
+    features = torch.from_numpy(selection.features)
+    return features, torch.from_numpy(is_signal), torch.from_numpy(weights)
 
 
 def _packed(layer: nn.Linear) -> Floats:

@@ -8,9 +8,11 @@ from torch import Tensor, nn
 
 from ringserve.batch import Arrays
 from ringserve.detectors.meg2.padding import Padder
+from ringserve.detectors.meg2.samples import weights_of
 from ringserve.detectors.meg2.selector import Selector
 from ringserve.detectors.meg2.transformer.train.run import Run
 from ringserve.networks.meg2 import HitFilter
+from ringserve.training.weighting import Weighting
 
 _STEPS_A_DRAW = 8
 # Telling signal from pileup is the job; telling segments apart must not crowd it out.
@@ -36,11 +38,13 @@ def train_transformer(
 
     def loss_at(step: int) -> Tensor:
         batch = draw(step // _STEPS_A_DRAW)[step % _STEPS_A_DRAW]
-        hits, weights, tiles, tile_weights, label = (
+        hits, presence, tiles, tile_weights, label, weights = (
             torch.from_numpy(array).to(device) for array in batch.values()
         )
-        losses = _losses(network(hits, weights, tiles, tile_weights), label)
-        return (losses * weights).sum() / weights.sum().clamp(min=1)
+        logits = network(hits, presence, tiles, tile_weights).flatten(0, 1)
+        mean = _loss(run.samples.weighting, logits, label.ravel(), (presence * weights).ravel())
+        # That mean counted the padding.
+        return mean * presence.numel() / presence.sum().clamp(min=1)
 
     network.to(device)
     run.fit(network, loss_at, _optimisers(network, learning_rate), steps, "transformer")
@@ -49,20 +53,22 @@ def train_transformer(
 def _batches(selector: Selector, samples: Arrays) -> list[Arrays]:
     """Batches of samples of about the same length, so that little goes on padding."""
     selection = selector.of(samples)
-    padder, label = Padder(selection, samples["cluster_counts"]), samples["label"][selection.rows]
+    padder, rows = Padder(selection, samples["cluster_counts"]), selection.rows
+    truth = {"label": samples["label"][rows], "weight": weights_of(samples)[rows]}
     groups = [part.tolist() for part in np.split(selection.counts.argsort(), _STEPS_A_DRAW)]
-    return [padder.feeds(group) | {"label": padder.pad(label, group)} for group in groups]
+    return [
+        padder.feeds(group) | {name: padder.pad(values, group) for name, values in truth.items()}
+        for group in groups
+    ]
 
 
-def _losses(logits: Tensor, label: Tensor) -> Tensor:
-    """Each hit's cross entropy, split into signal or pileup and, for signal, which segment."""
-    is_signal, segments = (label > 0).float(), logits[..., 1:]
-    signal = segments.logsumexp(-1)
-    binary = nn.functional.binary_cross_entropy_with_logits(
-        signal - logits[..., 0], is_signal, reduction="none"
-    )
-    segment = signal - logits.gather(-1, label[..., None])[..., 0]
-    return binary + _SEGMENT_WEIGHT * is_signal * segment
+def _loss(weighting: Weighting, logits: Tensor, label: Tensor, weights: Tensor) -> Tensor:
+    """The mean cross entropy, split into signal or pileup and, for signal, which segment."""
+    is_signal, segments = label > 0, logits[:, 1:]
+    log_odds = segments.logsumexp(-1) - logits[:, 0]
+    binary = weighting.binary_cross_entropy(log_odds, is_signal, weights)
+    segment = weighting.cross_entropy(segments, (label - 1).clamp(min=0), weights * is_signal)
+    return binary + _SEGMENT_WEIGHT * segment
 
 
 def _optimisers(network: HitFilter, learning_rate: float) -> list[torch.optim.Optimizer]:

@@ -1,0 +1,1 @@
+"""``ringserve calibrate meg2``, and the measurements that training and export share."""
