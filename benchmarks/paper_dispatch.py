@@ -13,7 +13,8 @@ from ringserve.detectors.rich1.geometry import SPECIES, Detector, track_status
 from ringserve.detectors.rich1.yolo.bins import Bin, Binning, derive_bins, edges_of, find_bins
 from ringserve.detectors.rich1.yolo.export.graphs import plain_graph
 from ringserve.detectors.rich1.yolo.export.weights import Weights
-from ringserve.detectors.rich1.yolo.images import Imager, Recipe
+from ringserve.detectors.rich1.yolo.images import Imager
+from ringserve.detectors.rich1.yolo.recipe import Recipe
 from ringserve.runtime.engines.ort import ort
 
 PAPER_IMAGE = Recipe(size=64)

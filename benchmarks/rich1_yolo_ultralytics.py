@@ -19,7 +19,8 @@ from ringserve.cli.main import main as ringserve
 from ringserve.client import Client
 from ringserve.detectors.rich1.geometry import PDG_CODES, Detector
 from ringserve.detectors.rich1.simulation import simulate
-from ringserve.detectors.rich1.yolo.images import Imager, Recipe
+from ringserve.detectors.rich1.yolo.images import Imager
+from ringserve.detectors.rich1.yolo.recipe import Recipe
 from ringserve.runtime import Bundle
 from ringserve.server.launch import ServerProcess
 
@@ -78,7 +79,7 @@ def main() -> None:
             bins = folder / "bins.toml"
             bins.write_text(f'[image]\nsize = 64\n[[bin]]\nlow = 2\nhigh = 100\nmodel = "{name}"')
             output = ["--output", str(folder / "models"), "--name", name]
-            ringserve(["export", "rich1_yolo", "--bins", str(bins), *output])
+            ringserve(["export", "rich1_yolo", "--bins", str(bins), "--no-expect", *output])
 
         rows: list[tuple[object, ...]] = [("file", "dispatch", "spread", "largest difference")]
         with (

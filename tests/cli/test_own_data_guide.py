@@ -1,40 +1,40 @@
-"""Follow docs/own-data.md to the letter, but with few events and little training."""
+"""Follow docs/own-data.md and own-model.md to the letter, but with few events and little training."""
 
 import json
 import re
 import shlex
+from itertools import pairwise
 from pathlib import Path
 from string import Template
 
 import numpy as np
-import onnx
 import uproot
+import yolo_author
 
 from ringserve.cli.main import main
-from ringserve.detectors.rich1.yolo.export.graphs import plain_graph
-from ringserve.detectors.rich1.yolo.export.weights import Weights
+from ringserve.client import Client
+from ringserve.detectors.rich1.simulation import simulate
 
-GUIDE = Path(__file__).parents[2] / "docs" / "own-data.md"
+DOCS = Path(__file__).parents[2] / "docs"
 SMALLER = {
-    "simulate": ["--events", "120"],
-    "train": ["--steps", "300"],
-    "evaluate": ["--pairs", "K/pi"],
+    "simulate": {"--events": "120"},
+    "train": {"--steps": "300"},
+    "evaluate": {"--pairs": "K/pi"},
 }
 
 
-def test_the_guide_leads_from_a_root_file_to_a_served_rich2(tmp_path, monkeypatch, serve):
-    monkeypatch.chdir(tmp_path)
+def follow(page, serve, **names):
+    """Run a page's blocks in order, and return its server's address."""
     variables, address = {}, None
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", GUIDE.read_text("utf-8"), re.DOTALL):
+    text = (DOCS / page).read_text("utf-8")
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
         if language == "python":
-            exec(block, {})
+            exec(block, names)
         elif language == "toml":
             Path("bins.toml").write_text(block)
-            for name in re.findall(r'model = "(.*)"', block):
-                onnx.save(plain_graph(Weights.random("narrow", 3, seed=0).grey(), 32), name)
         elif assignment := re.fullmatch(r'(\w+)="(.*)"\n', block, re.DOTALL):
             variables[assignment[1]] = assignment[2]
-        else:
+        elif language == "bash":
             for line in block.splitlines():
                 program, command, *words = shlex.split(Template(line).substitute(variables))
                 assert program == "ringserve"
@@ -42,10 +42,30 @@ def test_the_guide_leads_from_a_root_file_to_a_served_rich2(tmp_path, monkeypatc
                     address = serve(*words).address
                     continue
                 words = [address if word == "localhost:8001" else word for word in words]
-                assert main([command, *words, *SMALLER.get(command, [])]) == 0, line
+                smaller = SMALLER.get(command, {})
+                words = [smaller.get(before, word) for before, word in pairwise(["", *words])]
+                more = [x for pair in smaller.items() if pair[0] not in words for x in pair]
+                assert main([command, *words, *more]) == 0, line
+    return address
 
+
+def test_the_guide_leads_from_a_root_file_to_a_served_rich2(tmp_path, monkeypatch, serve):
+    monkeypatch.chdir(tmp_path)
+    follow("own-data.md", serve)
     for result in json.loads(Path("rich2.json").read_text())["models"].values():
         assert result["identification"]["pairs"]["K/pi"]["roc"]["area"] > 0.98
     with uproot.open("answers.root:events") as answers:
         assert answers["eventNumber"].array().tolist() == list(range(1, 120, 2))
         assert np.mean(np.concatenate(answers["status"].array(library="np")) == 0) > 0.95
+
+
+def test_an_author_who_follows_the_guide_gets_their_own_answers(tmp_path, monkeypatch, serve):
+    monkeypatch.chdir(tmp_path)
+    yolo_author.save(tmp_path)
+    fresh, *events = ((x["hits"], x["tracks"]) for x in (simulate(1, seed) for seed in range(3)))
+    address = follow("own-model.md", serve, events=events, predict=yolo_author.predict)
+    with Client(address) as client:
+        reply = client.identify("rich1_yolo", hits=fresh[0], tracks=fresh[1])
+    expected, good = yolo_author.predict(*fresh), reply.status == 0
+    assert good.sum() > 50 and expected[good].std(axis=0).min() > 0.05
+    np.testing.assert_allclose(reply.probabilities[good], expected[good], atol=1e-5)

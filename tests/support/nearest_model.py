@@ -31,7 +31,7 @@ def labelled(count, origin=0.0, seed=0):
     return {"hits": np.zeros((0, 2)), "tracks": tracks, "pdg": np.array(PDG_CODES)[species]}
 
 
-def write_nearest(models, cost=1e4, origin=0.0, precision="float32", **options):
+def write_nearest(models, cost=1e4, origin=0.0, precision="float32", expectation=None, **options):
     return write_gpu_bundle(
         Destination(models, "nearest"),
         Manifest("nearest", {}, {"cost": cost}, precision),
@@ -40,4 +40,5 @@ def write_nearest(models, cost=1e4, origin=0.0, precision="float32", **options):
         options=GpuOptions(**options),
         torch_networks={"nearest.onnx": None},
         labelled=lambda: labelled(1000, origin, seed=1),
+        expectation=expectation,
     )

@@ -23,7 +23,7 @@ _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "network")
 _WRAPPER = re.compile(r"(?<![^.])(module|_orig_mod)\.")
 
 
-class Ignored:
+class _Ignored:
     """Stands in for an object that a checkpoint holds beside the weights."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
@@ -31,16 +31,16 @@ class Ignored:
     def __setstate__(self, state: Any) -> None: ...
 
 
-def _inert(name: str) -> type:
+def inert(name: str) -> type:
     """A harmless class that takes what a pickle does to the class or function ``name``."""
     if name.startswith("numpy"):
-        return Ignored
+        return _Ignored
     # Torch appends only to a true list, and sets both items and attributes only on this dict.
     empty = list if name == "collections.deque" else OrderedDict
     return type("Empty", (), {"__new__": lambda *arguments: empty()})
 
 
-def unpickle(path: Path, stand_in: Callable[[str], type] = _inert) -> Any:
+def unpickle(path: Path, stand_in: Callable[[str], type] = inert) -> Any:
     """What ``torch.save`` wrote, with a ``stand_in`` for each name that torch does not trust."""
     import torch
     from safetensors import SafetensorError

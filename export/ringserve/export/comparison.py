@@ -47,7 +47,7 @@ class Comparison:
         good = outputs.get("status", np.zeros(len(ours))) == Status.GOOD
         undecided = (theirs == theirs[:, :1]).all(axis=1)
         rows = answered & good
-        return cls(ours[rows], theirs[rows], np.count_nonzero(answered & ~good & ~undecided))
+        return cls(ours[rows], theirs[rows], int((answered & ~good & ~undecided).sum()))
 
     @property
     def differences(self) -> Numbers:

@@ -9,7 +9,8 @@ from ringserve.batch import UsageError, read_only
 from ringserve.detectors.rich1.geometry import SPECIES, Detector
 from ringserve.detectors.rich1.simulation import simulate
 from ringserve.detectors.rich1.yolo.bins import UNGROUPED, Binning, derive_bins, edges_of, find_bins
-from ringserve.detectors.rich1.yolo.images import Imager, Recipe
+from ringserve.detectors.rich1.yolo.images import Imager
+from ringserve.detectors.rich1.yolo.recipe import Recipe
 
 RICH1 = Detector()
 RICH2 = Detector(refractive_index=1.0005, max_radius=130, max_momentum=150)
@@ -108,3 +109,43 @@ def test_single_hits_land_on_the_pixels_worked_out_by_hand():
     (image,) = drawn(Recipe(64), hits, [(0, 0, 50)])
     assert np.argwhere(image).tolist() == [[4, 0], [4, 63], [7, 16]]
     assert image.max() == pytest.approx((64 / 212) ** 2)
+
+
+@given(
+    st.sampled_from([(0, 360), (-180, 180), (-90, 90)]),
+    st.sampled_from([(0, 110), (20, 140)]),
+    st.tuples(*[st.booleans()] * 3),
+)
+def test_histogram_binning_is_numpys(phi_degrees, r_range, flips):
+    event, (flip_r, flip_phi, transpose) = simulate(1, seed=3), flips
+    directions = {
+        "r_direction": "inwards" if flip_r else "outwards",
+        "phi_direction": "decreasing" if flip_phi else "increasing",
+    }
+    ranges = {"r_range": r_range, "phi_degrees": phi_degrees, "transpose": transpose}
+    recipe = Recipe(24, pixels="counts", hits="all", binning="histogram", **ranges, **directions)
+    tracks = event["tracks"][:5]
+    for image, track in zip(drawn(recipe, event["hits"], tracks), tracks, strict=True):
+        dx, dy = (event["hits"].astype(float) - track[:2]).T
+        phi = np.degrees(np.arctan2(dy, dx))
+        phi = phi % 360 if phi_degrees[0] == 0 else phi
+        expected = np.histogram2d(np.hypot(dx, dy), phi, 24, [r_range, phi_degrees])[0]
+        expected = expected[:: -1 if flip_r else 1, :: -1 if flip_phi else 1]
+        np.testing.assert_array_equal(image, expected.T if transpose else expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "values"),
+    [
+        ({"pixels": "log"}, [np.log(4), np.log(2), 0]),
+        ({"pixels": "peak"}, [1, 1 / 3, 0]),
+        ({"pixels": "sum"}, [0.75, 0.25, 0]),
+        ({"pixels": "binary", "scale": 255}, [255, 255, 0]),
+        ({"pixels": "counts", "ceiling": 2, "scale": 0.5, "offset": -1}, [0, -0.5, -1]),
+    ],
+)
+def test_pixels_are_scaled_as_the_recipe_says(options, values):
+    recipe = Recipe(8, binning="truncate", **options)
+    image, empty = drawn(recipe, [(100, 1)] * 3 + [(-100, 1)], [(0, 0, 50), (400, 0, 50)])
+    np.testing.assert_allclose(image[0, [0, 3, 4]], values, 1e-6)
+    assert (empty == values[2]).all()

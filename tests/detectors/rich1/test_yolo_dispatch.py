@@ -6,16 +6,16 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from ringserve.batch import UNLIMITED, BundleError, Status
+from ringserve.batch import UNLIMITED, BundleError, InvalidArgumentError, Status
 from ringserve.detectors.rich1.simulation import simulate
 from ringserve.detectors.rich1.yolo.bins import UNGROUPED, Bin
 from ringserve.detectors.rich1.yolo.contents import FUSED_FILE, fused_layers, read_stacks
 from ringserve.detectors.rich1.yolo.export.bundle import networks_of, write_model
 from ringserve.detectors.rich1.yolo.export.packaging import Packaging
 from ringserve.detectors.rich1.yolo.export.weights import Weights, stack
-from ringserve.detectors.rich1.yolo.images import Recipe
 from ringserve.detectors.rich1.yolo.kernel import classify
 from ringserve.detectors.rich1.yolo.program import build_program
+from ringserve.detectors.rich1.yolo.recipe import Recipe
 from ringserve.export.gpu import GpuOptions
 from ringserve.export.writer import Destination
 from ringserve.networks.yolo import Yolo
@@ -164,3 +164,14 @@ def test_the_shipped_model_is_small_and_finds_kaons(client, server):
     assert np.mean(kaons > np.quantile(pions, 0.99)) > 0.95
     in_bin = (momenta >= 13.42) & (momenta < 16.1) & (answer.status == Status.GOOD)
     assert rings() - before == np.count_nonzero(in_bin)
+
+
+def test_a_crowded_event_is_priced_by_its_crowding_and_refused_past_the_limit(paths):
+    def event(hits, tracks, where=0):
+        return {"hits": np.tile([95.0, 0], (hits, 1)), "tracks": [[where, 0, 30]] * tracks}
+
+    model = paths["kernel"]
+    near, far = (model.cost(model.admit(event(50_000, 100, x), UNLIMITED)) for x in (0, 400))
+    assert near > 5 * far
+    with pytest.raises(InvalidArgumentError, match="1,250,000,000 pairs of a track and a hit"):
+        model.run(**event(250_000, 5_000))

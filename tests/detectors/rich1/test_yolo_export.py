@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 import sys
 from dataclasses import replace
 from importlib import import_module
@@ -21,7 +22,8 @@ from ringserve.detectors.rich1.yolo.export.bundle import networks_of, write_mode
 from ringserve.detectors.rich1.yolo.export.graphs import plain_graph
 from ringserve.detectors.rich1.yolo.export.packaging import Packaging
 from ringserve.detectors.rich1.yolo.export.weights import Weights
-from ringserve.detectors.rich1.yolo.images import Imager, Recipe
+from ringserve.detectors.rich1.yolo.images import Imager
+from ringserve.detectors.rich1.yolo.recipe import Recipe
 from ringserve.export.writer import Destination
 from ringserve.runtime import load
 
@@ -44,7 +46,7 @@ def one_bin(low, high, model="linear.onnx", more=""):
 def export(folder, text, *options, image="[image]\nsize = 32\n", encoding="utf-8"):
     (folder / "bins.toml").write_bytes((image + text).encode(encoding))
     places = ["--bins", str(folder / "bins.toml"), "--output", str(folder / "models")]
-    return main(["export", "rich1_yolo", *places, *options])
+    return main(["export", "rich1_yolo", *places, "--no-expect", *options])
 
 
 def answer(folder):
@@ -113,6 +115,33 @@ def test_any_architecture_and_batch_size_works_with_one_softmax(folder, batch, s
     np.testing.assert_allclose(found[1::2], LINEAR_ANSWER[1::2], atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("names", "classes"),
+    [
+        (["K_ring", "p_ring", "pi"], '{ p_ring = "p", K_ring = "kaon" }'),
+        (["0", "1", "2"], '["K", "p", "pi"]'),
+        (["0", "1", "2"], '{ 2 = "pi", 0 = "K", 1 = "p" }'),
+    ],
+)
+def test_names_that_are_not_species_are_translated(folder, names, classes):
+    save_linear(folder / "own.onnx", LINEAR[..., :3], names=str(dict(enumerate(names))))
+    assert export(folder, one_bin(2, 100, "own.onnx", f"classes = {classes}")) == 0
+    own = LINEAR_ANSWER[:, :3] / LINEAR_ANSWER[:, :3].sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(answer(folder)[:, [3, 4, 2]], own, atol=1e-5)
+
+
+def test_onnx_files_are_exported_without_torch(folder):
+    onnx.save(plain_graph(Weights.random("narrow", 5, seed=0), 32), folder / "own.onnx")
+    (folder / "bins.toml").write_text("[image]\nsize = 32\n" + one_bin(2, 100, "own.onnx", FIVE))
+    code = "import sys; sys.modules['torch'] = None; from ringserve.cli.main import main"
+    options = ["export", "rich1_yolo", "--bins", "bins.toml", "--no-expect", "--output", "models"]
+    subprocess.run(
+        [sys.executable, "-c", f"{code}; sys.exit(main({options}))"], cwd=folder, check=True
+    )
+    manifest = load(folder / "models").bundle.manifest
+    assert (manifest.format, manifest.provenance["expect"]) == (1, {"checked": False})
+
+
 def test_a_file_saved_on_windows_gives_the_same_bundle(folder):
     text = one_bin('"2"', 100, r".\linear.onnx").replace("\n", "\r\n")
     assert export(folder, text, encoding="utf-8-sig") == 0
@@ -150,12 +179,16 @@ def test_detector_constants_come_from_the_file_and_then_the_options(folder):
         (one_bin(2, 9, more='classes = ["pi", "K+p"]'), "2 classes, and the model has 5 outputs"),
         (one_bin(2, 9, more=FIVE.replace('"p"', '"K+p"')), "K is in more than one class"),
         (one_bin(2, 9, "partly.onnx"), "unknown class 'light'"),
-        (one_bin(2, 9, "partly.onnx", 'classes = ["e+pi", "K"]'), "e+pi in the place of '321'"),
+        (one_bin(2, 9, "partly.onnx", 'classes = ["K", "pi"]'), "classes are '321', 'light'"),
+        (one_bin(2, 9, "partly.onnx", 'classes = {lite = "pi"}'), "`classes` has 'lite'"),
+        (one_bin(2, 9, "two.onnx", 'classes = ["pi", "p"]'), "other species than the model"),
+        ("phi_degrees = [-3.14, 3.14]\n" + one_bin(2, 9), "a range in degrees"),
     ],
 )
 def test_a_faulty_description_is_refused_by_name(folder, capsys, text, message):
     save_linear(folder / "large.onnx", np.ones((3, 64, 64, 5)))
     save_linear(folder / "partly.onnx", LINEAR[..., :2], names="{0: '321', 1: 'light'}")
+    save_linear(folder / "two.onnx", LINEAR[..., :2], names="{0: 'K', 1: 'pi'}")
     for name in ("text.onnx", "text.pt"):
         (folder / name).write_text("version https://git-lfs.github.com/spec/v1")
     assert export(folder, text) == 1

@@ -21,7 +21,8 @@ from ringserve.detectors.rich1.yolo.export import bundle as yolo
 from ringserve.detectors.rich1.yolo.export.events import images_in, reference_events
 from ringserve.detectors.rich1.yolo.export.packaging import Packaging
 from ringserve.detectors.rich1.yolo.export.weights import Weights
-from ringserve.detectors.rich1.yolo.images import Imager, Recipe
+from ringserve.detectors.rich1.yolo.images import Imager
+from ringserve.detectors.rich1.yolo.recipe import Recipe
 from ringserve.export.gpu import GpuOptions, float16
 from ringserve.export.writer import Destination, write_bundle
 from ringserve.networks.pfrich import Encoder

@@ -3,20 +3,16 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from ringserve.batch import BundleError, Floats
 from ringserve.detectors.rich1.geometry import SPECIES
 from ringserve.detectors.rich1.yolo.bins import Bin
-from ringserve.detectors.rich1.yolo.images import Recipe
+from ringserve.detectors.rich1.yolo.recipe import Recipe
 from ringserve.networks.yolo_layers import SIZES, Layer, Size, yolo_layers
+from ringserve.runtime.onnx_nodes import read_weights
 
 FUSED_FILE = "fused.onnx"
 TILE = 8
 """The fused graph takes rings in tiles of this many, which share a bin."""
-
-# The protobuf key of an ONNX tensor's ``raw_data``, which is the field after its name.
-_RAW_DATA = b"\x4a"
 
 
 @dataclass(frozen=True)
@@ -31,6 +27,8 @@ class Contents:
     """The size of the networks in `FUSED_FILE`. Without it, each bin has a graph of its own."""
     fixed_batches: tuple[int, ...] = ()
     """For each bin's own graph, the only number of images that it takes, or 0 for any."""
+    floor: float = 0.0
+    """The least probability that a species is given, so that every DLL is finite."""
 
 
 class Stack(NamedTuple):
@@ -52,17 +50,13 @@ def fused_layers(size: Size) -> list[Layer]:
 
 
 def read_stacks(graph: bytes, size: Size, bins: int, image_size: int) -> list[Stack]:
-    """Views of the weights inside the fused graph's file, so that the CPU needs no second one."""
-    end = 0
+    """The weights inside the fused graph's file, so that the CPU needs no second one."""
+    weights = read_weights(graph)
 
     def view(name: str, rows: int, width: int) -> Floats:
-        nonlocal end
-        count = bins * rows * width
-        header = name.encode() + _RAW_DATA + _varint(4 * count)
-        if (start := graph.find(header, end)) < 0:
+        if name not in weights or weights[name].shape != (bins, rows, width):
             raise BundleError(f"{FUSED_FILE} lacks {name} for {bins} bins of size {size}")
-        end = start + len(header) + 4 * count
-        return np.frombuffer(graph, "<f4", count, start + len(header)).reshape(bins, rows, width)
+        return weights[name]
 
     return [
         Stack(
@@ -71,7 +65,3 @@ def read_stacks(graph: bytes, size: Size, bins: int, image_size: int) -> list[St
         )
         for index, layer in enumerate(fused_layers(size))
     ]
-
-
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)

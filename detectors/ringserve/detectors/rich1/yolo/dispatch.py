@@ -31,19 +31,22 @@ class Rings(NamedTuple):
     spans: Ints
     """Where in ``hits`` those near each track start and stop."""
     tracks: Floats
+    gains: Floats
+    """What a hit counts for in each track's image."""
     bins: Ints
 
     def images(self, imager: Imager, rows: slice, room: int = 0) -> Floats:
         """The images of ``rows``, followed by empty ones up to ``room``."""
-        tracks = self.tracks[rows]
-        return imager.draw(imager.blank(room or len(tracks)), self.hits, self.spans[rows], tracks)
+        tracks, spans = self.tracks[rows], self.spans[rows]
+        images = imager.blank(room or len(tracks))
+        return imager.draw(images, self.hits, spans, tracks, gains=self.gains[rows])
 
 
-Dispatch = Callable[[Rings, Trace], Floats]
+Dispatch = Callable[[Rings, Imager, Trace], Floats]
 """Gives each ring's probabilities for the five species."""
 
 
-def in_kernel(imager: Imager, program: Program, ring_cost: float, threads: int) -> Dispatch:
+def in_kernel(program: Program, ring_cost: float, threads: int) -> Dispatch:
     """Fused networks on the CPU: one compiled call, whatever the bins."""
     pool = ThreadPoolExecutor(threads, "yolo")
 
@@ -55,7 +58,7 @@ def in_kernel(imager: Imager, program: Program, ring_cost: float, threads: int) 
             parts = (np.array_split(each, shares) for each in (images, bins, probabilities))
             list(pool.map(lambda *part: classify(program, *part), *parts))
 
-    def dispatch(rings: Rings, trace: Trace) -> Floats:
+    def dispatch(rings: Rings, imager: Imager, trace: Trace) -> Floats:
         probabilities = np.empty((len(rings.bins), len(SPECIES)), np.float32)
         for rows in _slices(0, len(rings.bins), _KERNEL_RINGS):
             images = rings.images(imager, rows)
@@ -67,19 +70,20 @@ def in_kernel(imager: Imager, program: Program, ring_cost: float, threads: int) 
     return dispatch
 
 
-def in_tiles(imager: Imager, engine: Engine) -> Dispatch:
+def in_tiles(engine: Engine) -> Dispatch:
     """The fused graph. A bin takes as many tiles as it needs, and an empty one takes none."""
-    size = imager.recipe.size
 
-    def dispatch(rings: Rings, trace: Trace) -> Floats:
-        counts = np.bincount(rings.bins)
+    def dispatch(rings: Rings, imager: Imager, trace: Trace) -> Floats:
+        counts, size = np.bincount(rings.bins), imager.recipe.size
         tiles = -(-counts // TILE)
         slots = np.arange(len(rings.bins)) + (offsets(tiles) * TILE - offsets(counts))[rings.bins]
         bins = np.repeat(np.arange(len(tiles)), tiles * TILE)
         # A slot that is left over has no hits to draw.
         spans, tracks = np.zeros((len(bins), 2), np.int64), np.ones((len(bins), 3), np.float32)
+        gains = np.ones(len(bins), np.float32)
         spans[slots], tracks[slots] = rings.spans, rings.tracks
-        tiled = Rings(rings.hits, spans, tracks, bins)
+        gains[slots] = rings.gains
+        tiled = Rings(rings.hits, spans, tracks, gains, bins)
         probabilities = np.empty((len(bins), len(SPECIES)), np.float32)
         for rows in _slices(0, len(bins), DEVICE_TILES[-1] * TILE):
             images = tiled.images(imager, rows).reshape(-1, TILE, size, size)
@@ -92,11 +96,11 @@ def in_tiles(imager: Imager, engine: Engine) -> Dispatch:
     return dispatch
 
 
-def bin_by_bin(imager: Imager, contents: Contents, engines: Sequence[Engine]) -> Dispatch:
+def bin_by_bin(contents: Contents, engines: Sequence[Engine]) -> Dispatch:
     """A graph for each bin, whose classes' probabilities are split over their species."""
     shares = [each.shares() for each in contents.bins]
 
-    def dispatch(rings: Rings, trace: Trace) -> Floats:
+    def dispatch(rings: Rings, imager: Imager, trace: Trace) -> Floats:
         probabilities = np.empty((len(rings.bins), len(SPECIES)), np.float32)
         starts = offsets(np.bincount(rings.bins)).tolist()
         for index in range(len(starts) - 1):

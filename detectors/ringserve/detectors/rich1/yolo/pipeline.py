@@ -1,12 +1,14 @@
 """Sort a batch's rings by momentum bin, run each bin's network once, and put the rows back."""
 
+import copy
+
 import numpy as np
 from numpy.typing import NDArray
 
-from ringserve.batch import Arrays, Batch, Ints, Status
+from ringserve.batch import Arrays, Batch, Floats, Ints, Status
 from ringserve.detectors.rich1.geometry import SPECIES, Detector, track_status
 from ringserve.detectors.rich1.signature import SIGNATURE
-from ringserve.detectors.rich1.yolo import dispatch
+from ringserve.detectors.rich1.yolo import crowding, dispatch
 from ringserve.detectors.rich1.yolo.bins import edges_of, find_bins
 from ringserve.detectors.rich1.yolo.contents import (
     FUSED_FILE,
@@ -18,14 +20,17 @@ from ringserve.detectors.rich1.yolo.contents import (
 )
 from ringserve.detectors.rich1.yolo.images import Imager
 from ringserve.detectors.rich1.yolo.program import build_program
+from ringserve.detectors.rich1.yolo.recipe import Recipe
 from ringserve.runtime.bundle import Bundle
 from ringserve.runtime.engines import Placement
 from ringserve.runtime.pipeline import Pipeline, Trace
 
-_USUAL_RINGS = 118
+USUAL_RINGS = 118
 # A batch may hold this many tracks for each bin, so that reading a bin's weights pays.
 _TRACKS_A_BIN = 32
 _HIT_AND_TRACK_COST = 0.0004
+# One rounding can tip a step of 1/255, and a deep network can magnify that.
+_INT8_MAY_DIFFER = 0.02
 
 
 class YoloPipeline(Pipeline):
@@ -37,7 +42,12 @@ class YoloPipeline(Pipeline):
         super().__init__(bundle, placement)
         self.contents = contents = bundle.settings(Contents)
         detector = bundle.detector(Detector)
+        self._detector = detector
         self.imager = Imager(detector, contents.image)
+        if contents.floor or not contents.image.in_format_1:
+            self.bundle_format = 2
+        if bundle.manifest.precision == "int8":
+            self.may_differ = _INT8_MAY_DIFFER
         self._edges = edges_of(contents.bins)
         self._labels = [each.label for each in contents.bins]
         lowest, highest = self._edges[[0, -1]].tolist()
@@ -48,7 +58,17 @@ class YoloPipeline(Pipeline):
 
     def cost(self, batch: Batch) -> NDArray[np.float64]:
         ring = self.contents.ring_cost + _HIT_AND_TRACK_COST * batch.counts["hits"]
-        return np.asarray(5.0 + batch.counts["tracks"] * ring)
+        drawing = crowding.PAIR_COST * self._near_pairs(batch)
+        return np.asarray(5.0 + batch.counts["tracks"] * ring + drawing)
+
+    def check(self, batch: Batch) -> None:
+        crowding.refuse_crowded(self._near_pairs(batch))
+
+    def with_recipe(self, recipe: Recipe) -> "YoloPipeline":
+        """The same networks, given other images of the same size."""
+        other = copy.copy(self)
+        other.imager = Imager(self._detector, recipe)
+        return other
 
     def route(self, batch: Batch) -> tuple[Ints, Ints, dispatch.Rings]:
         """Every track's status, and the rows and rings of the good ones in order of their bins."""
@@ -61,7 +81,8 @@ class YoloPipeline(Pipeline):
         hits, spans = self.imager.arrange(
             batch.arrays["hits"], batch.counts["hits"], tracks, batch.counts["tracks"]
         )
-        return status, rows, dispatch.Rings(hits, spans[rows], tracks[rows], bins)
+        gains = np.ones(len(rows), np.float32)
+        return status, rows, dispatch.Rings(hits, spans[rows], tracks[rows], gains, bins)
 
     def compute(self, batch: Batch, trace: Trace) -> Arrays:
         status, rows, rings = self.route(batch)
@@ -69,14 +90,22 @@ class YoloPipeline(Pipeline):
             if count:
                 trace.count(label, count)
         probabilities = np.full((len(status), len(SPECIES)), 1 / len(SPECIES), np.float32)
-        probabilities[rows] = self._dispatch(rings, trace)
+        probabilities[rows] = self._floored(self._dispatch(rings, self.imager, trace))
         return {"probabilities": probabilities, "status": status}
 
+    def _floored(self, probabilities: Floats) -> Floats:
+        floor = self.contents.floor
+        return probabilities * (1 - len(SPECIES) * floor) + floor if floor else probabilities
+
+    def _near_pairs(self, batch: Batch) -> Ints:
+        half_side = max(self._optics.half_width, self._optics.half_height)
+        return crowding.near_pairs(batch, half_side, self.imager.reach)
+
     def _open_networks(self) -> dispatch.Dispatch:
-        contents, imager, size = self.contents, self.imager, self.contents.image.size
+        contents, size = self.contents, self.contents.image.size
         # CUDA has no kernels for ONNX Runtime's int8 convolutions.
         int8 = self.bundle.manifest.precision == "int8"
-        offloads = self.offloads(0.0 if int8 else _USUAL_RINGS * contents.ring_cost)
+        offloads = self.offloads(0.0 if int8 else USUAL_RINGS * contents.ring_cost)
         if contents.fused is None:
             engines = [
                 self.device_engine(bin_file(index), self._ring_blanks(fixed))
@@ -84,7 +113,7 @@ class YoloPipeline(Pipeline):
                 else self.engine(bin_file(index))
                 for index, fixed in enumerate(contents.fixed_batches)
             ]
-            return dispatch.bin_by_bin(imager, contents, engines)
+            return dispatch.bin_by_bin(contents, engines)
         if offloads:
             buckets: list[Arrays] = [
                 {
@@ -93,10 +122,11 @@ class YoloPipeline(Pipeline):
                 }
                 for tiles in dispatch.DEVICE_TILES
             ]
-            return dispatch.in_tiles(imager, self.device_engine(FUSED_FILE, buckets))
+            return dispatch.in_tiles(self.device_engine(FUSED_FILE, buckets))
+        self.runs_on[FUSED_FILE] = "kernel"
         stacks = read_stacks(self.bundle.read(FUSED_FILE), contents.fused, len(self._labels), size)
         program = build_program(fused_layers(contents.fused), stacks, size)
-        return dispatch.in_kernel(imager, program, contents.ring_cost, self.placement.threads)
+        return dispatch.in_kernel(program, contents.ring_cost, self.placement.threads)
 
     def _ring_blanks(self, fixed: int) -> list[Arrays]:
         sizes = (fixed,) if fixed else dispatch.DEVICE_RINGS

@@ -1,17 +1,16 @@
 """Write every bin's network into one bundle, fused or plain."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
-from ringserve.batch import Arrays, Status, UsageError, read_only
+from ringserve.batch import UNLIMITED, Arrays, UsageError
 from ringserve.detectors.rich1 import simulation
-from ringserve.detectors.rich1.yolo.bins import Bin, edges_of, find_bins
+from ringserve.detectors.rich1.yolo.bins import Bin
 from ringserve.detectors.rich1.yolo.contents import (
     FUSED_FILE,
     Contents,
@@ -28,12 +27,16 @@ from ringserve.detectors.rich1.yolo.export.events import (
 from ringserve.detectors.rich1.yolo.export.graphs import fused_graph, plain_graph
 from ringserve.detectors.rich1.yolo.export.packaging import Packaging
 from ringserve.detectors.rich1.yolo.export.weights import Weights, stack, stacked_network, unstack
-from ringserve.detectors.rich1.yolo.images import Imager, Recipe
+from ringserve.detectors.rich1.yolo.images import Imager
+from ringserve.detectors.rich1.yolo.pipeline import YoloPipeline
+from ringserve.detectors.rich1.yolo.recipe import Recipe
+from ringserve.export.expected import Expectation
 from ringserve.export.gpu import TorchNetwork, write_gpu_bundle
-from ringserve.export.writer import Destination, plain, write_bundle
+from ringserve.export.writer import Destination, plain, rehearse
 from ringserve.networks.yolo_layers import Size
-from ringserve.runtime import Bundle, Manifest, Pipeline, load
+from ringserve.runtime import Bundle, Manifest, Pipeline
 from ringserve.runtime.engines.ort import CpuEngine
+from ringserve.runtime.loading import reference
 
 PARITY = 1e-4
 
@@ -65,6 +68,10 @@ def write_model(
     packaging: Packaging | None = None,
     source: simulation.Settings | None = None,
     provenance: Mapping[str, Any] | None = None,
+    *,
+    floor: float = 0.0,
+    expectation: Expectation | None = None,
+    measure: Callable[[Pipeline], Mapping[str, Any]] | None = None,
 ) -> Path:
     """Write the next version of a ``rich1_yolo`` model, and return its folder.
 
@@ -74,11 +81,13 @@ def write_model(
         One for each of ``bins``, with an output for each of that bin's classes.
     source
         The detector, and how to simulate the events that the bundle is checked on.
+    measure
+        Given the float32 pipeline, it returns more provenance, or raises to refuse the bundle.
     """
     packaging, source = packaging or Packaging(), source or simulation.Settings()
     networks = [each.grey() if isinstance(each, Weights) else each for each in networks]
     cost = max(_ring_cost(each, recipe) for each in networks)
-    contents = Contents(recipe, tuple(bins), cost, _size_to_fuse(networks, packaging))
+    contents = Contents(recipe, tuple(bins), cost, _size_to_fuse(networks, packaging), floor=floor)
     torch_networks: dict[str, TorchNetwork | None] = {}
     if contents.fused:
         pairs = zip(networks, bins, strict=True)
@@ -99,19 +108,26 @@ def write_model(
     manifest = Manifest("rich1_yolo", plain(source.detector), plain(contents))
     manifest = replace(manifest, provenance=dict(provenance or {}))
     events = reference_events(bins, source)
-    if packaging.int8:
-        sample = labelled_events(packaging.check_events, source)
-        manifest, files = _quantised(manifest, contents, files, events, sample, source)
+    if measure or expectation or packaging.int8:
+        with rehearse(manifest, files, events, expectation=expectation) as exact:
+            manifest, joined = exact.bundle.manifest, reference(exact)[0]
+            if measure:
+                manifest = replace(manifest, provenance=manifest.provenance | dict(measure(exact)))
+            if packaging.int8:
+                sample = labelled_events(packaging.check_events, source)
+                manifest, files = _quantised(exact, manifest, files, sample, source)
+    else:
+        joined = events
 
     def check(pipeline: Pipeline) -> None:
         if contents.fused:
-            _check_fused(pipeline, networks, contents, Imager(source.detector, recipe), events)
+            _check_fused(pipeline, networks, events)
 
     return write_gpu_bundle(
         destination,
         manifest,
         files,
-        events,
+        joined,
         check,
         options=packaging.gpu,
         torch_networks={file: torch_networks.get(file) for file in files},
@@ -161,25 +177,17 @@ def _size_to_fuse(networks: Sequence[Network], packaging: Packaging) -> Size | N
     return None
 
 
-def _check_fused(
-    pipeline: Pipeline,
-    networks: Sequence[Network],
-    contents: Contents,
-    imager: Imager,
-    events: Arrays,
-) -> None:
-    """Compare the fused bundle with each bin's own graph, on one event."""
-    hits, tracks = read_only(events["hits"]), events["tracks"]
-    outputs = pipeline.run(hits=hits, tracks=tracks)
-    bins = find_bins(edges_of(contents.bins), tracks[:, 2])
-    for index, (network, momentum_bin) in enumerate(zip(networks, contents.bins, strict=True)):
-        rows = np.flatnonzero((bins == index) & (outputs["status"] == Status.GOOD))
-        if not len(rows):
-            continue
-        spans = np.tile([0, len(hits)], (len(rows), 1))
-        images = imager.draw(imager.blank(len(rows)), hits, spans, tracks[rows])
-        (own,) = CpuEngine(_graph(network, contents.image)).run({"images": images})
-        difference = np.abs(own @ momentum_bin.shares() - outputs["probabilities"][rows]).max()
+def _check_fused(pipeline: Pipeline, networks: Sequence[Network], events: Arrays) -> None:
+    """Compare the fused bundle with each bin's own graph."""
+    assert isinstance(pipeline, YoloPipeline)
+    batch = pipeline.admit({name: events[name] for name in pipeline.signature.arrays}, UNLIMITED)
+    _, rows, rings = pipeline.route(batch)
+    fused = pipeline.run_batch(batch)["probabilities"][rows]
+    images, contents = rings.images(pipeline.imager, slice(None)), pipeline.contents
+    for index in np.unique(rings.bins):
+        momentum_bin, inside = contents.bins[index], rings.bins == index
+        (own,) = CpuEngine(_graph(networks[index], contents.image)).run({"images": images[inside]})
+        difference = np.abs(own @ momentum_bin.shares() - fused[inside]).max()
         if not difference <= PARITY:
             raise UsageError(
                 f"fused, the network of {momentum_bin.label} GeV changes by {difference:.2g}; "
@@ -188,14 +196,14 @@ def _check_fused(
 
 
 def _quantised(
+    exact: Pipeline,
     manifest: Manifest,
-    contents: Contents,
     files: dict[str, bytes],
-    events: Arrays,
     sample: Arrays,
     source: simulation.Settings,
 ) -> tuple[Manifest, dict[str, bytes]]:
-    """The manifest and files in int8, if that keeps the efficiency on ``sample``."""
+    """The manifest and files in int8, if that keeps the efficiency of ``exact`` on ``sample``."""
+    contents = exact.bundle.settings(Contents)
     imager = Imager(source.detector, contents.image)
     small = {
         file: int8.quantise(graph, images_in(each, int8.CALIBRATION_IMAGES, imager, source), fixed)
@@ -203,12 +211,8 @@ def _quantised(
             files.items(), contents.bins, contents.fixed_batches, strict=True
         )
     }
-    with TemporaryDirectory() as folder:
-        trial = Destination(Path(folder), "trial")
-        before, after = (
-            int8.kaon_efficiency(load(write_bundle(trial, manifest, graphs, events)), sample)
-            for graphs in (files, small)
-        )
+    with rehearse(manifest, small, reference(exact)[0]) as rounded:
+        before, after = (int8.kaon_efficiency(each, sample) for each in (exact, rounded))
     int8.require_kept(before, after)
     log.warning("int8 takes the kaon efficiency from %.2f%% to %.2f%%", 100 * before, 100 * after)
     figures = {"kaon_efficiency": {"float32": round(before, 5), "int8": round(after, 5)}}

@@ -4,15 +4,18 @@ Both are pickles, which can name any code. Only tensors and the classes of layer
 """
 
 import os
-import pickle
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from ringserve.batch import UsageError, quoted
+from ringserve.batch import Floats, UsageError, quoted
+from ringserve.detectors.rich1.yolo.export.classes import in_order
+from ringserve.export.checkpoint import inert, unpickle
+from ringserve.export.torch_graph import to_onnx
 from ringserve.networks.yolo import Yolo
 from ringserve.networks.yolo_layers import SIZES, yolo_layers
 
@@ -30,18 +33,35 @@ class Checkpoint:
     names: tuple[str, ...] = ()
     image_size: int | None = None
 
+    def scores(self, images: Floats) -> Floats:
+        """What the network gives for grey ``images``."""
+        with torch.no_grad():
+            return np.asarray(_Grey(self.module)(torch.tensor(images)).numpy())
 
-class _Ignored:
-    """Stands in for whatever is not a layer, such as preprocessing and the training loss."""
+    def graph(self, images: Floats) -> bytes:
+        """`scores` as an ONNX graph."""
+        free_axes = {"images": {0: "rings"}}
+        return to_onnx(_Grey(self.module), {"images": images}, ["scores"], free_axes)
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
 
-    def __setstate__(self, state: Any) -> None: ...
+class _Grey(torch.nn.Module):
+    """A torch classifier that is given the one image in each of its channels."""
+
+    def __init__(self, network: torch.nn.Module) -> None:
+        super().__init__()
+        self.network = network
+        self.channels = next(network.parameters()).shape[1]
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        result = self.network(images.repeat(1, self.channels, 1, 1))
+        # Ultralytics gives the probabilities, and in newer versions the logits after them.
+        scores: torch.Tensor = result[0] if isinstance(result, tuple) else result
+        return scores
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
     """Read either kind of file."""
-    stored = _unpickle(path)
+    stored = unpickle(path, _stand_in)
     if isinstance(stored, dict) and isinstance(state := stored.get("network"), dict):
         if (yolo := _as_yolo(state)) is None:
             raise UsageError("it is a checkpoint of another model than rich1_yolo")
@@ -61,24 +81,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return Checkpoint(module, yolo, in_order(getattr(module, "names", ())), size)
 
 
-def in_order(names: Any) -> tuple[str, ...]:
-    """Ultralytics' class names, a list or a dict by output, in the order of the outputs."""
-    return tuple(str(names[index]) for index in range(len(names)))
-
-
-def _unpickle(path: Path) -> Any:
-    try:
-        named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        with torch.serialization.safe_globals([(_stand_in(name), name) for name in named]):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except (ValueError, RuntimeError, pickle.UnpicklingError) as error:
-        raise UsageError(f"torch cannot read it safely: {str(error).splitlines()[0]}") from error
-
-
 def _stand_in(name: str) -> Any:
     """The class of a layer, or a harmless one in place of anything else."""
     if not name.startswith(_LAYER_PACKAGES):
-        return type("Ignored", (_Ignored,), {})
+        return inert(name)
     # Otherwise importing Ultralytics may go to the network.
     os.environ.setdefault("YOLO_OFFLINE", "true")
     os.environ.setdefault("YOLO_AUTOINSTALL", "false")

@@ -2,30 +2,21 @@
 
 import json
 import math
-import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 import numpy as np
 
 from ringserve.batch import UsageError, quoted
-from ringserve.detectors.rich1.geometry import PDG_CODES, SPECIES, Detector
-from ringserve.detectors.rich1.yolo.bins import MAX_BINS, Bin, Classes
-from ringserve.detectors.rich1.yolo.images import ImageSize, Pixels, Recipe, Rows
-
-_NAMES = {
-    spelling.lower(): species
-    for species, code, word in zip(
-        SPECIES, PDG_CODES, ("electron", "muon", "pion", "kaon", "proton"), strict=True
-    )
-    for spelling in (species, str(code), word, f"{word}s")
-}
-_KNOWN = f"{', '.join(SPECIES)}, their full names or PDG codes, joined as in 'K+p' for a group"
+from ringserve.detectors.rich1.geometry import Detector
+from ringserve.detectors.rich1.yolo.bins import MAX_BINS, Bin
+from ringserve.detectors.rich1.yolo.export.classes import Given
+from ringserve.detectors.rich1.yolo.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -35,7 +26,7 @@ class Entry:
     low: float
     high: float
     model: str
-    classes: tuple[str | int | tuple[str | int, ...], ...] = ()
+    classes: Given = ()
 
     @property
     def label(self) -> str:
@@ -79,48 +70,19 @@ def describe(bins: Sequence[Bin], models: Sequence[str], recipe: Recipe, detecto
     for each, model in zip(bins, models, strict=True):
         classes = tuple("+".join(group) for group in each.classes)
         tables.append(("[[bin]]", vars(Entry(each.low, each.high, model, classes))))
-    return "\n".join(
-        header + "\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items())
-        for header, table in tables
-    )
+    lines = []
+    for header, table in tables:
+        lines += [
+            header,
+            *(setting_line(*pair) for pair in table.items() if pair[1] is not None),
+            "",
+        ]
+    return "\n".join(lines)
 
 
-def classes_of(entry: Entry, own_names: Sequence[str], outputs: int) -> Classes:
-    """The species of each of a model's outputs.
-
-    Ultralytics sorts classes as text, which is seldom the order in which a person lists them. So
-    a model's own names decide wherever they can be understood.
-    """
-    own = [_species_in(name) for name in own_names]
-    spelled = ["+".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in entry.classes]
-    if not spelled and not own:
-        raise UsageError("the model does not name its classes; list them in `classes`")
-    listed = [_species_in(name) for name in spelled] or own
-    for name, group in zip(spelled or own_names, listed, strict=True):
-        if not group:
-            raise UsageError(f"unknown class {quoted(name)}; in `classes`, use {_KNOWN}")
-    if len(listed) != outputs:
-        raise UsageError(f"there are {len(listed)} classes, and the model has {outputs} outputs")
-    members = [species for group in listed for species in group]
-    if twice := [species for species in SPECIES if members.count(species) > 1]:
-        raise UsageError(f"{twice[0]} is in more than one class")
-    if sorted(own) == sorted(listed):
-        return tuple(own)
-    for name, group, given in zip(own_names, own, listed, strict=False):
-        if group and group != given:
-            raise UsageError(
-                f"the model's classes are {', '.join(map(quoted, own_names))}, but `classes` has "
-                f"{'+'.join(given)} in the place of {quoted(name)}"
-            )
-    return tuple(listed)
-
-
-def _species_in(name: str) -> tuple[str, ...]:
-    """The species that a class name stands for, or none if a part of it is unknown."""
-    parts = re.findall(r"[^\s_+,/&|-]+", name.lower())
-    if not all(part in _NAMES for part in parts):
-        return ()
-    return tuple(species for species in SPECIES if species in map(_NAMES.get, parts))
+def setting_line(key: str, value: Any) -> str:
+    """``key = value`` in TOML."""
+    return f"{key} = {json.dumps(value)}"
 
 
 def _refuse_unknown_keys(table: Any, kind: type, where: str) -> None:
@@ -131,9 +93,9 @@ def _refuse_unknown_keys(table: Any, kind: type, where: str) -> None:
 
 
 def _refuse_unknown_choices(image: Any) -> None:
-    for key, kind in (("size", ImageSize), ("rows", Rows), ("pixels", Pixels)):
-        choices = list(map(str, get_args(kind)))
-        if isinstance(image, dict) and key in image and str(image[key]) not in choices:
+    for each in fields(Recipe) if isinstance(image, dict) else ():
+        key, choices = each.name, get_args(each.type)
+        if get_origin(each.type) is Literal and image.get(key, each.default) not in choices:
             raise UsageError(
                 f"{key} in [image] is {quoted(str(image[key]))}; use one of {', '.join(choices)}"
             )

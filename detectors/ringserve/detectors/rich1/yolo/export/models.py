@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from pathlib import Path
 from timeit import repeat
+from typing import get_args
 
 import numpy as np
 import onnx
-import torch
 
 from ringserve.batch import Floats, UsageError
 from ringserve.detectors.rich1.yolo.export.bundle import PARITY, Network, Opaque
-from ringserve.detectors.rich1.yolo.export.checkpoints import read_checkpoint
 from ringserve.detectors.rich1.yolo.export.graphs import plain_graph
 from ringserve.detectors.rich1.yolo.export.onnx_files import OnnxFile, require_size
 from ringserve.detectors.rich1.yolo.export.weights import Weights
-from ringserve.export.torch_graph import to_onnx
+from ringserve.detectors.rich1.yolo.recipe import ImageSize
+from ringserve.export.onnx_graph import read_onnx
 from ringserve.runtime.engines.ort import CpuEngine
 
 # Wide enough for a graph that computes in float16.
@@ -30,42 +30,27 @@ class Model:
     outputs: int
 
 
-class _Grey(torch.nn.Module):
-    """A torch classifier that is given the one image in each of its channels."""
-
-    def __init__(self, network: torch.nn.Module) -> None:
-        super().__init__()
-        self.network = network
-        self.channels = next(network.parameters()).shape[1]
-
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        result = self.network(images.repeat(1, self.channels, 1, 1))
-        # Ultralytics gives the probabilities, and in newer versions the logits after them.
-        scores: torch.Tensor = result[0] if isinstance(result, tuple) else result
-        return scores
-
-
 def read_model(path: Path, images: Floats) -> Model:
     """Read an ``.onnx`` or ``.pt`` file, and try it on ``images``."""
     if not path.is_file():
         raise UsageError("there is no such file; a relative path starts at the TOML file's folder")
     if path.suffix.lower() == ".onnx":
-        return _from_onnx(OnnxFile.read(path, images.shape[-1]), images)
+        return _from_onnx(OnnxFile(read_onnx(path), images.shape[-1]), images)
     if path.suffix.lower() in (".pt", ".pth"):
         return _from_checkpoint(path, images)
     raise UsageError("it must be an .onnx or a .pt file")
 
 
 def _from_checkpoint(path: Path, images: Floats) -> Model:
+    # Not at the top, so that ONNX files need no torch.
+    from ringserve.detectors.rich1.yolo.export.checkpoints import read_checkpoint
+
     checkpoint = read_checkpoint(path)
     require_size(checkpoint.image_size, images.shape[-1])
-    grey = _Grey(checkpoint.module)
-    with torch.no_grad():
-        expected = _probabilities(grey(torch.tensor(images)).numpy())
+    expected = _probabilities(checkpoint.scores(images))
     network: Network | None = Weights.of(checkpoint.yolo) if checkpoint.yolo else None
     if network is None or not _agrees(network, images, expected):
-        graph = to_onnx(grey, {"images": images}, ["scores"], {"images": {0: "rings"}})
-        file = OnnxFile(onnx.load_from_string(graph), images.shape[-1])
+        file = OnnxFile(onnx.load_from_string(checkpoint.graph(images)), images.shape[-1])
         network = _from_onnx(file, images[1:]).network
         if not _agrees(network, images[1:], expected[1:]):
             raise UsageError(f"in ONNX its probabilities change by more than {PARITY:g}")
@@ -98,12 +83,15 @@ def _probabilities(scores: Floats) -> Floats:
         raise UsageError("its outputs are not finite")
     if scores.min() >= 0 and np.abs(scores.sum(axis=1) - 1).max() < _SUM_TOLERANCE:
         return scores
-    return torch.tensor(scores).softmax(dim=1).numpy()
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 
 def _agrees(network: Network, images: Floats, expected: Floats) -> bool:
     if isinstance(network, Opaque):
         found = _run(CpuEngine(network.graph), images, network.fixed_batch)
+    elif images.shape[-1] not in get_args(ImageSize):
+        return False
     else:
         graph = plain_graph(network.grey(), images.shape[-1]).SerializeToString()
         found = _run(CpuEngine(graph), images, 0)

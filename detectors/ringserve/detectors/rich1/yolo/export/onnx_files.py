@@ -1,16 +1,15 @@
 """Read a physicist's ONNX classifier, and give it the interface of a bin's graph."""
 
 import ast
-from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from ringserve.batch import UsageError
-from ringserve.detectors.rich1.yolo.export.checkpoints import in_order
+from ringserve.detectors.rich1.yolo.export.classes import in_order
 from ringserve.detectors.rich1.yolo.export.weights import Weights
+from ringserve.export.onnx_graph import serialise, true_inputs
 from ringserve.networks.yolo_layers import SIZES, yolo_layers
 
 _OWN = "own/"
@@ -22,9 +21,7 @@ class OnnxFile:
     def __init__(self, model: onnx.ModelProto, image_size: int) -> None:
         self._model = model
         self._image_size = image_size
-        constants = {tensor.name for tensor in model.graph.initializer}
-        inputs = [each for each in model.graph.input if each.name not in constants]
-        if len(inputs) != 1 or not model.graph.output:
+        if len(inputs := true_inputs(model)) != 1:
             raise UsageError(f"it must take the images alone, and has {len(inputs)} inputs")
         self._input = inputs[0]
         shape = [max(axis.dim_value, 0) for axis in self._input.type.tensor_type.shape.dim]
@@ -44,13 +41,6 @@ class OnnxFile:
         for side in sides:
             require_size(side, image_size)
 
-    @classmethod
-    def read(cls, path: Path, image_size: int) -> "OnnxFile":
-        try:
-            return cls(onnx.load(path, "protobuf"), image_size)
-        except (DecodeError, onnx.checker.ValidationError) as error:
-            raise UsageError(f"it is not a whole ONNX file: {error}") from error
-
     def as_bin_graph(self, softmax: bool) -> bytes:
         """Taking float32 ``images`` of one channel, and giving float32 ``probabilities``."""
         model = onnx.compose.add_prefix(self._model, _OWN)
@@ -67,14 +57,10 @@ class OnnxFile:
         images = helper.make_tensor_value_info("images", TensorProto.FLOAT, [rings, 1, side, side])
         output = helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, None)
         nodes = [*before, *graph.node, *after]
-        for node in nodes:
-            # They hold stack traces, with the paths of the machine that exported it.
-            node.ClearField("metadata_props")
-            node.ClearField("doc_string")
         wrapped = helper.make_graph(nodes, "bin", [images], [output], graph.initializer)
         model.graph.CopyFrom(wrapped)
         model.ClearField("metadata_props")
-        return bytes(model.SerializeToString())
+        return serialise(model)
 
     def yolo_weights(self) -> Weights | None:
         """The weights, if they have the names and shapes of a YOLO11 size that we know."""

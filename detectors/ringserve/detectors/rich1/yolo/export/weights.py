@@ -1,17 +1,23 @@
 """A YOLO11 classifier as plain arrays, and the stacking of one for each bin."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from ringserve.batch import Floats
 from ringserve.detectors.rich1.yolo.bins import Bin
 from ringserve.detectors.rich1.yolo.contents import Stack
 from ringserve.export.gpu import TorchNetwork
-from ringserve.networks.yolo import FoldedYolo, StackedYolo, Yolo
 from ringserve.networks.yolo_layers import SIZES, Layer, Size, yolo_layers
+
+if TYPE_CHECKING:
+    import torch
+
+    from ringserve.networks.yolo import Yolo
 
 # The logit of a species that a bin has no class for. Its probability is exactly 0.
 _NEVER = -1e4
@@ -26,12 +32,12 @@ class Weights:
     arrays: list[tuple[Floats, Floats]]
 
     @classmethod
-    def of(cls, network: Yolo) -> "Weights":
+    def of(cls, network: Yolo) -> Weights:
         arrays = [(w.numpy(force=True), b.numpy(force=True)) for w, b in network.folded()]
         return cls(network.size, arrays)
 
     @classmethod
-    def random(cls, size: Size, classes: int, seed: int, channels: int = 1) -> "Weights":
+    def random(cls, size: Size, classes: int, seed: int, channels: int = 1) -> Weights:
         """Untrained weights, for timing. They are scaled so that the answer follows the image."""
         rng = np.random.default_rng(seed)
         arrays: list[tuple[Floats, Floats]] = []
@@ -56,16 +62,18 @@ class Weights:
 
     def torch_network(self) -> TorchNetwork:
         """For the torch engine, of a `grey` network."""
+        from ringserve.networks.yolo import FoldedYolo
+
         network = FoldedYolo(self.size, self.classes)
         _fill(network, [array for pair in self.arrays for array in pair])
         return TorchNetwork(network, {"size": self.size, "classes": self.classes})
 
-    def grey(self) -> "Weights":
+    def grey(self) -> Weights:
         """For one channel, where this network is given the same image in each."""
         (weight, bias), *rest = self.arrays
         return Weights(self.size, [(weight.sum(axis=1, keepdims=True), bias), *rest])
 
-    def by_species(self, momentum_bin: Bin) -> "Weights":
+    def by_species(self, momentum_bin: Bin) -> Weights:
         """With a logit for each species: its class's, less the log of the species in that."""
         *rest, (weight, bias) = self.arrays
         shares = momentum_bin.shares()
@@ -88,6 +96,8 @@ def stack(networks: Sequence[Weights], image_size: int) -> list[Stack]:
 
 def stacked_network(size: Size, stacks: Sequence[Stack], image_size: int) -> TorchNetwork:
     """The fused graph's network, for the torch engine."""
+    from ringserve.networks.yolo import StackedYolo
+
     bins, _, classes = stacks[-1].bias.shape
     network = StackedYolo(size, classes, bins, image_size)
     _fill(network, [each.weight for each in stacks] + [each.bias for each in stacks])
@@ -98,7 +108,7 @@ def stacked_network(size: Size, stacks: Sequence[Stack], image_size: int) -> Tor
 
 def _fill(network: torch.nn.Module, arrays: Sequence[Floats]) -> None:
     for parameter, array in zip(network.parameters(), arrays, strict=True):
-        parameter.data = torch.tensor(array).reshape(parameter.shape)
+        parameter.data = parameter.new_tensor(array).reshape(parameter.shape)
 
 
 def unstack(size: Size, stacks: Sequence[Stack], index: int, image_size: int) -> Weights:

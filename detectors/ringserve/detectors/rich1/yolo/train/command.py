@@ -7,10 +7,14 @@ from ringserve.detectors.rich1.yolo.bins import derive_bins
 from ringserve.detectors.rich1.yolo.export.bundle import write_model
 from ringserve.detectors.rich1.yolo.export.checkpoints import read_checkpoint
 from ringserve.detectors.rich1.yolo.export.description import describe
+from ringserve.detectors.rich1.yolo.train.events import split_events
 from ringserve.detectors.rich1.yolo.train.settings import Settings
 from ringserve.detectors.rich1.yolo.train.sweep import Sweep
+from ringserve.detectors.rich1.yolo.train.verdict import judge
 from ringserve.export.writer import Destination, plain
 from ringserve.networks.yolo import Yolo
+
+_FLOOR = 1e-7
 
 
 def train(settings: Settings, data: Arrays | None, destination: Destination) -> Path:
@@ -21,18 +25,28 @@ def train(settings: Settings, data: Arrays | None, destination: Destination) -> 
     source, recipe = settings.source, settings.recipe
     bins = derive_bins(source.detector, settings.binning)
     first = _pretrained(settings.pretrained, settings.plan.size) if settings.pretrained else None
-    sweep = Sweep(settings, data, bins)
+    events, held_out = split_events(settings, data)
+    sweep = Sweep(settings, events, data is not None, bins)
     names = [f"bin_{index:02}.pt" for index in range(len(bins))]
-    networks, accuracies = sweep.run([destination.checkpoints / name for name in names], first)
+    networks = sweep.run([destination.checkpoints / name for name in names], first)
     description = describe(bins, names, recipe, source.detector)
     (destination.checkpoints / "bins.toml").write_text(description, "utf-8")
     provenance = {
         "trained_on": "simulation" if data is None else f"{len(data['hit_counts'])} given events",
         "settings": plain(settings) | plain(settings.plan),
         "simulated_species": sweep.simulated,
-        "validation_accuracy": accuracies,
     }
-    return write_model(networks, bins, recipe, destination, settings.packaging, source, provenance)
+    return write_model(
+        networks,
+        bins,
+        recipe,
+        destination,
+        settings.packaging,
+        source,
+        provenance,
+        floor=_FLOOR,
+        measure=lambda pipeline: judge(pipeline, held_out),
+    )
 
 
 def _pretrained(path: Path, size: str) -> Yolo:

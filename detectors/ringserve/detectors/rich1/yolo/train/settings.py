@@ -8,7 +8,7 @@ from ringserve.batch import UsageError, setting
 from ringserve.detectors.rich1 import simulation
 from ringserve.detectors.rich1.yolo.bins import Binning
 from ringserve.detectors.rich1.yolo.export.packaging import Packaging
-from ringserve.detectors.rich1.yolo.images import ImageSize, Pixels, Recipe, Rows
+from ringserve.detectors.rich1.yolo.recipe import ImageSize, Recipe, Rows
 from ringserve.networks.yolo_layers import Size
 
 
@@ -41,7 +41,9 @@ class Settings:
     size: Size | None = setting(None, "The YOLO11 size")
     image_size: ImageSize | None = setting(None, "Side of the polar image, in pixels")
     rows: Rows | None = setting(None, "Whether the rows span all radii or just the kept band")
-    pixels: Pixels = setting("density", "Whether a pixel holds its hits' density or just 0 or 1")
+    pixels: Literal["density", "binary"] = setting(
+        "density", "Whether a pixel holds its hits' density or just 0 or 1"
+    )
     first_steps: int | None = setting(None, "Steps for the middle bin, which is trained first")
     steps: int | None = setting(None, "Steps for each other bin; half below the kaon threshold")
     learning_rate: float | None = setting(None, "Peak learning rate")

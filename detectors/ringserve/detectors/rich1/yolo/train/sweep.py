@@ -7,10 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch.nn.functional import cross_entropy
 
 from ringserve.batch import Arrays, UsageError
-from ringserve.detectors.rich1 import simulation
 from ringserve.detectors.rich1.geometry import KAON, SPECIES
 from ringserve.detectors.rich1.yolo.bins import Bin
 from ringserve.detectors.rich1.yolo.export.packaging import Packaging
@@ -20,8 +18,7 @@ from ringserve.detectors.rich1.yolo.train.samples import FEWEST_TRACKS, Samples
 from ringserve.detectors.rich1.yolo.train.settings import Settings
 from ringserve.networks.yolo import Yolo
 from ringserve.training.loop import fit, recipe_of, torch_device
-
-_VALIDATION_BATCHES = 16
+from ringserve.training.weighting import Weighting
 
 log = logging.getLogger(__name__)
 
@@ -29,27 +26,26 @@ log = logging.getLogger(__name__)
 class Sweep:
     """One training run over all bins. Running it again resumes from its checkpoints."""
 
-    def __init__(self, settings: Settings, data: Arrays | None, bins: Sequence[Bin]) -> None:
+    def __init__(
+        self, settings: Settings, events: Arrays, use_labels: bool, bins: Sequence[Bin]
+    ) -> None:
         self._settings = settings
         self._bins = bins
         self._device = torch_device(settings.device)
-        self._digest = recipe_of(replace(settings, device="cpu", packaging=Packaging()), data)
-        source = settings.source
-        events = data or simulation.simulate(
-            settings.events,
-            settings.seed,
-            replace(source, max_particles=round(source.max_particles * settings.pileup)),
+        self._digest = recipe_of(
+            replace(settings, device="cpu", packaging=Packaging()), events if use_labels else None
         )
+        source = settings.source
         imager = Imager(source.detector, settings.recipe)
-        self._samples = Samples(events, imager, source, use_labels=data is not None)
+        self._samples = Samples(events, imager, source, use_labels)
         self._labelled = [self._samples.labelled(each) for each in bins]
         self.simulated = {
             each.label: [name for index, name in enumerate(SPECIES) if index not in labelled]
             for each, labelled in zip(bins, self._labelled, strict=True)
-            if data is not None and len(labelled) < len(SPECIES)
+            if use_labels and len(labelled) < len(SPECIES)
         }
         """For each bin, the species of which the user's data had too few."""
-        if data is not None and not any(self._labelled):
+        if use_labels and not any(self._labelled):
             raise UsageError(
                 f"no momentum bin has {FEWEST_TRACKS} labelled tracks of any species; "
                 "give more events, or wider bins with --drift and --span"
@@ -57,16 +53,13 @@ class Sweep:
         for label, names in self.simulated.items():
             log.warning("%s GeV: too few labelled tracks; simulating %s", label, ", ".join(names))
 
-    def run(
-        self, checkpoints: Sequence[Path], pretrained: Yolo | None
-    ) -> tuple[list[Weights], dict[str, float]]:
-        """Train each bin into its checkpoint, and return the networks and validation accuracies."""
+    def run(self, checkpoints: Sequence[Path], pretrained: Yolo | None) -> list[Weights]:
+        """Train each bin into its checkpoint, and return the networks."""
         plan, bins = self._settings.plan, self._bins
         trained: dict[int, Weights] = {}
-        accuracies: dict[int, float] = {}
 
         def train(network: Yolo, index: int, steps: int) -> None:
-            accuracies[index] = round(self._train(network, index, steps, checkpoints[index]), 3)
+            self._train(network, index, steps, checkpoints[index])
             trained[index] = Weights.of(network)
 
         middle = len(bins) // 2
@@ -82,37 +75,35 @@ class Sweep:
                 # Where only the three light species give rings, there is less to learn.
                 simple = bins[index].high <= self._settings.source.detector.thresholds[KAON]
                 train(network, index, -(-plan.steps // 2) if simple else plan.steps)
-        networks = [trained[index] for index in range(len(bins))]
-        return networks, {each.label: accuracies[index] for index, each in enumerate(bins)}
+        return [trained[index] for index in range(len(bins))]
 
-    def _train(self, network: Yolo, index: int, steps: int, checkpoint: Path) -> float:
+    def _train(self, network: Yolo, index: int, steps: int, checkpoint: Path) -> None:
         settings, momentum_bin = self._settings, self._bins[index]
         network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        class_of = momentum_bin.membership().argmax(axis=0)
+        weighting = Weighting(signed=self._samples.signed)
 
-        def answer(step: int, held_out: bool) -> tuple[torch.Tensor, torch.Tensor]:
-            rng = np.random.default_rng([settings.seed, index, step, held_out])
-            images, classes = self._samples.draw(
-                rng, momentum_bin, self._labelled[index], settings.batch_size, held_out
+        def loss_at(step: int) -> torch.Tensor:
+            rng = np.random.default_rng([settings.seed, index, step])
+            images, species, weights = self._samples.draw(
+                rng, momentum_bin, self._labelled[index], settings.batch_size
             )
-            logits = network(torch.from_numpy(images).to(self._device))
-            return logits, torch.from_numpy(classes).to(self._device)
+            arrays = images, class_of[species], weights
+            inputs, classes, shares = (torch.from_numpy(x).to(self._device) for x in arrays)
+            return weighting.cross_entropy(network(inputs), classes, shares)
 
         optimiser = torch.optim.AdamW(
             network.parameters(), settings.plan.learning_rate, (0.9, 0.98), fused=True
         )
         fit(
             network,
-            lambda step: cross_entropy(*answer(step, held_out=False)),
+            loss_at,
             [optimiser],
             steps=steps,
             title=f"{momentum_bin.label} GeV",
             checkpoint=checkpoint,
             recipe=self._digest,
         )
-        with torch.no_grad():
-            answers = (answer(step, held_out=True) for step in range(_VALIDATION_BATCHES))
-            right = torch.cat([logits.argmax(dim=1) == truth for logits, truth in answers])
-        return right.float().mean().item()
 
 
 def _take_backbone(network: Yolo, pretrained: Yolo) -> None:

@@ -1,0 +1,33 @@
+"""A bundle's kaon efficiency beside that of the likelihood fit, on the same events."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ringserve.analysis.merit import species_index
+from ringserve.batch import Arrays, Floats, Status
+from ringserve.detectors.rich1.geometry import SPECIES
+from ringserve.export.writer import rehearse
+from ringserve.runtime import Manifest, Pipeline
+from ringserve.training.held_out import HeldOut, kaon_efficiency
+
+
+class Contest(NamedTuple):
+    """The tracks that the bundle's bins cover, and what `HeldOut` compares on them."""
+
+    tracks: HeldOut
+    probabilities: Floats
+    baselines: dict[str, Floats]
+
+
+def against_likelihood(pipeline: Pipeline, events: Arrays, rows: str) -> Contest:
+    """Run both on labelled ``events``, whose tracks the printed line calls ``rows``."""
+    inputs = {name: events[name] for name in pipeline.signature.arrays}
+    outputs = pipeline.run(**inputs)
+    nothing = {name: values[:0] for name, values in inputs.items()}
+    likelihood = Manifest("rich1_likelihood", pipeline.bundle.manifest.detector)
+    with rehearse(likelihood, {}, nothing) as fit:
+        baselines = {"the likelihood": fit.run(**inputs)["probabilities"]}
+    truth = np.where(outputs["status"] == Status.GOOD, species_index(events["pdg"], SPECIES), -1)
+    tracks = HeldOut(truth, events.get("weight"), rows, kaon_efficiency(SPECIES))
+    return Contest(tracks, outputs["probabilities"], baselines)
