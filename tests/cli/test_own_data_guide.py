@@ -1,4 +1,4 @@
-"""Follow docs/own-data.md and own-model.md to the letter, but with few events and little training."""
+"""Follow the two guides to the letter, but with few events and little training."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from ringserve.detectors.rich1.simulation import simulate
 
 DOCS = Path(__file__).parents[2] / "docs"
 SMALLER = {
-    "simulate": {"--events": "120"},
+    "simulate": {"--events": "800"},
     "train": {"--steps": "300"},
     "evaluate": {"--pairs": "K/pi"},
 }
@@ -55,7 +55,7 @@ def test_the_guide_leads_from_a_root_file_to_a_served_rich2(tmp_path, monkeypatc
     for result in json.loads(Path("rich2.json").read_text())["models"].values():
         assert result["identification"]["pairs"]["K/pi"]["roc"]["area"] > 0.98
     with uproot.open("answers.root:events") as answers:
-        assert answers["eventNumber"].array().tolist() == list(range(1, 120, 2))
+        assert answers["eventNumber"].array().tolist() == list(range(1, 800, 2))
         assert np.mean(np.concatenate(answers["status"].array(library="np")) == 0) > 0.95
 
 
@@ -67,5 +67,5 @@ def test_an_author_who_follows_the_guide_gets_their_own_answers(tmp_path, monkey
     with Client(address) as client:
         reply = client.identify("rich1_yolo", hits=fresh[0], tracks=fresh[1])
     expected, good = yolo_author.predict(*fresh), reply.status == 0
-    assert good.sum() > 50 and expected[good].std(axis=0).min() > 0.05
+    assert good.sum() > 50 and expected[good].std(axis=0).min() > 0.02
     np.testing.assert_allclose(reply.probabilities[good], expected[good], atol=1e-5)

@@ -36,6 +36,7 @@ def test_training_learns_and_its_checkpoints_export_to_the_same_answers(tmp_path
 
     listed = str(tmp_path / ".checkpoints/rich1_yolo/bins.toml")
     options = ["--bins", listed, "--output", str(tmp_path), "--dispatch", "plain", "--no-expect"]
+    options += ["--self-calibration"]
     assert main(["export", "rich1_yolo", *options]) == 0
     plain = load(tmp_path / "rich1_yolo")
     assert (trained.contents.fused, plain.contents.fused) == ("narrow", None)

@@ -27,8 +27,6 @@ class Contents:
     """The size of the networks in `FUSED_FILE`. Without it, each bin has a graph of its own."""
     fixed_batches: tuple[int, ...] = ()
     """For each bin's own graph, the only number of images that it takes, or 0 for any."""
-    floor: float = 0.0
-    """The least probability that a species is given, so that every DLL is finite."""
 
 
 class Stack(NamedTuple):

@@ -80,6 +80,12 @@ class Imager:
         """Empty images, [rings, 1, size, size]."""
         return np.zeros((rings, 1, self.recipe.size, self.recipe.size), np.float32)
 
+    def gains(self, light: Floats) -> Floats:
+        """What a hit counts for where the yield is the share ``light`` of the nominal one."""
+        if self.recipe.pixels == "binary":
+            return np.ones_like(light)
+        return np.reciprocal(light)
+
     def arrange(
         self, hits: Floats, hit_counts: Ints, tracks: Floats, track_counts: Ints
     ) -> tuple[Floats, Ints]:

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.batch import Arrays, Batch, Floats, Ints, Status
-from ringserve.detectors.rich1.geometry import SPECIES, Detector, track_status
-from ringserve.detectors.rich1.signature import SIGNATURE
-from ringserve.detectors.rich1.yolo import crowding, dispatch
+from ringserve.detectors.rich1.calibration import Calibrator
+from ringserve.detectors.rich1.geometry import SPECIES, track_status
+from ringserve.detectors.rich1.signature import CALIBRATED_SIGNATURE
+from ringserve.detectors.rich1.yolo import dispatch
 from ringserve.detectors.rich1.yolo.bins import edges_of, find_bins
 from ringserve.detectors.rich1.yolo.contents import (
     FUSED_FILE,
@@ -18,6 +19,7 @@ from ringserve.detectors.rich1.yolo.contents import (
     fused_layers,
     read_stacks,
 )
+from ringserve.detectors.rich1.yolo.crowding import Crowding
 from ringserve.detectors.rich1.yolo.images import Imager
 from ringserve.detectors.rich1.yolo.program import build_program
 from ringserve.detectors.rich1.yolo.recipe import Recipe
@@ -29,77 +31,85 @@ USUAL_RINGS = 118
 # A batch may hold this many tracks for each bin, so that reading a bin's weights pays.
 _TRACKS_A_BIN = 32
 _HIT_AND_TRACK_COST = 0.0004
-# One rounding can tip a step of 1/255, and a deep network can magnify that.
+# In int8, one rounding can tip a step of 1/255, and a deep network can magnify that.
 _INT8_MAY_DIFFER = 0.02
+# The last digits of an event's fitted constants can move a hit into the next pixel.
+_FITTED_MAY_DIFFER = 0.05
 
 
 class YoloPipeline(Pipeline):
     """Polar images of the rings, each classified by the network of its momentum bin."""
 
-    signature = SIGNATURE
+    signature = CALIBRATED_SIGNATURE
 
     def __init__(self, bundle: Bundle, placement: Placement) -> None:
         super().__init__(bundle, placement)
         self.contents = contents = bundle.settings(Contents)
-        detector = bundle.detector(Detector)
-        self._detector = detector
-        self.imager = Imager(detector, contents.image)
-        if contents.floor or not contents.image.in_format_1:
-            self.bundle_format = 2
-        if bundle.manifest.precision == "int8":
+        self.calibrator = calibrator = Calibrator(bundle)
+        self.imager = Imager(calibrator.detector, contents.image)
+        self.bundle_format = calibrator.bundle_format if contents.image.in_format_1 else 2
+        if calibrator.corrections.self_calibration:
+            self.may_differ = _FITTED_MAY_DIFFER
+        elif bundle.manifest.precision == "int8":
             self.may_differ = _INT8_MAY_DIFFER
+        self._crowding = Crowding(calibrator.detector, calibrator.constants, self.imager.reach)
         self._edges = edges_of(contents.bins)
         self._labels = [each.label for each in contents.bins]
         lowest, highest = self._edges[[0, -1]].tolist()
-        self._optics = detector.optics._replace(min_momentum=lowest, max_momentum=highest)
+        self._optics = calibrator.optics._replace(min_momentum=lowest, max_momentum=highest)
         self._dispatch = self._open_networks()
         full_bins = _TRACKS_A_BIN * max(len(contents.bins), 16) * contents.ring_cost
         self.batch_cost = max(self.batch_cost, full_bins)
 
     def cost(self, batch: Batch) -> NDArray[np.float64]:
         ring = self.contents.ring_cost + _HIT_AND_TRACK_COST * batch.counts["hits"]
-        drawing = crowding.PAIR_COST * self._near_pairs(batch)
-        return np.asarray(5.0 + batch.counts["tracks"] * ring + drawing)
+        before = self.calibrator.cost(batch) + self._crowding.cost(batch)
+        return np.asarray(5.0 + before + batch.counts["tracks"] * ring)
 
     def check(self, batch: Batch) -> None:
-        crowding.refuse_crowded(self._near_pairs(batch))
+        self.calibrator.check(batch)
+        self._crowding.check(batch)
 
     def with_recipe(self, recipe: Recipe) -> "YoloPipeline":
         """The same networks, given other images of the same size."""
         other = copy.copy(self)
-        other.imager = Imager(self._detector, recipe)
+        other.imager = Imager(self.calibrator.detector, recipe)
         return other
 
-    def route(self, batch: Batch) -> tuple[Ints, Ints, dispatch.Rings]:
-        """Every track's status, and the rows and rings of the good ones in order of their bins."""
-        tracks = batch.arrays["tracks"]
-        status = track_status(self._optics, tracks)
+    def route(self, batch: Batch, trace: Trace | None = None) -> tuple[Ints, Ints, dispatch.Rings]:
+        """Every track's status, and the rows and rings of the good ones in order of their bins.
+
+        The rings are as the detector that the networks were trained for would have seen them.
+        """
+        seen = self.calibrator.nominal(batch, trace or Trace())
+        status = track_status(self._optics, batch.arrays["tracks"])
+        status[seen.mismatched & (status == Status.GOOD.value)] = Status.MISMATCHED_LIGHT.value
         good = np.flatnonzero(status == Status.GOOD.value)
-        bins = find_bins(self._edges, tracks[good, 2])
+        bins = find_bins(self._edges, seen.tracks[good, 2])
         rows = good[bins.argsort(kind="stable")]
         bins.sort()
         hits, spans = self.imager.arrange(
-            batch.arrays["hits"], batch.counts["hits"], tracks, batch.counts["tracks"]
+            seen.hits, batch.counts["hits"], seen.tracks, batch.counts["tracks"]
         )
-        gains = np.ones(len(rows), np.float32)
-        return status, rows, dispatch.Rings(hits, spans[rows], tracks[rows], gains, bins)
+        gains = self.imager.gains(seen.light[rows])
+        return status, rows, dispatch.Rings(hits, spans[rows], seen.tracks[rows], gains, bins)
+
+    def classify(self, rings: dispatch.Rings, trace: Trace) -> Floats:
+        """The networks' own probabilities for each species."""
+        return self._dispatch(rings, self.imager, trace)
 
     def compute(self, batch: Batch, trace: Trace) -> Arrays:
-        status, rows, rings = self.route(batch)
+        status, rows, rings = self.route(batch, trace)
         for label, count in zip(self._labels, np.bincount(rings.bins).tolist(), strict=False):
             if count:
                 trace.count(label, count)
         probabilities = np.full((len(status), len(SPECIES)), 1 / len(SPECIES), np.float32)
-        probabilities[rows] = self._floored(self._dispatch(rings, self.imager, trace))
-        return {"probabilities": probabilities, "status": status}
-
-    def _floored(self, probabilities: Floats) -> Floats:
-        floor = self.contents.floor
-        return probabilities * (1 - len(SPECIES) * floor) + floor if floor else probabilities
-
-    def _near_pairs(self, batch: Batch) -> Ints:
-        half_side = max(self._optics.half_width, self._optics.half_height)
-        return crowding.near_pairs(batch, half_side, self.imager.reach)
+        probabilities[rows] = self.calibrator.with_tails(self.classify(rings, trace))
+        outputs: Arrays = {"probabilities": probabilities, "status": status}
+        if batch.details:
+            outputs |= self.calibrator.details(batch, probabilities, status)
+            trace.features_done()
+        return outputs
 
     def _open_networks(self) -> dispatch.Dispatch:
         contents, size = self.contents, self.contents.image.size

@@ -10,6 +10,7 @@ import numpy as np
 
 from ringserve.batch import UNLIMITED, Arrays, UsageError
 from ringserve.detectors.rich1 import simulation
+from ringserve.detectors.rich1.constants import Corrections
 from ringserve.detectors.rich1.yolo.bins import Bin
 from ringserve.detectors.rich1.yolo.contents import (
     FUSED_FILE,
@@ -34,7 +35,7 @@ from ringserve.export.expected import Expectation
 from ringserve.export.gpu import TorchNetwork, write_gpu_bundle
 from ringserve.export.writer import Destination, plain, rehearse
 from ringserve.networks.yolo_layers import Size
-from ringserve.runtime import Bundle, Manifest, Pipeline
+from ringserve.runtime import Bundle, Manifest, Pipeline, Trace
 from ringserve.runtime.engines.ort import CpuEngine
 from ringserve.runtime.loading import reference
 
@@ -43,6 +44,8 @@ PARITY = 1e-4
 # One protobuf message holds at most 2 GiB.
 _MOST_FUSED_WEIGHTS = 500_000_000
 _PRODUCTS_A_MICROSECOND = 55_000
+# The networks' tails are honest as they are, so this does little but keep them from 0.
+_TAIL_POWER = 16
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +72,7 @@ def write_model(
     source: simulation.Settings | None = None,
     provenance: Mapping[str, Any] | None = None,
     *,
-    floor: float = 0.0,
+    corrections: Corrections | None = None,
     expectation: Expectation | None = None,
     measure: Callable[[Pipeline], Mapping[str, Any]] | None = None,
 ) -> Path:
@@ -87,7 +90,7 @@ def write_model(
     packaging, source = packaging or Packaging(), source or simulation.Settings()
     networks = [each.grey() if isinstance(each, Weights) else each for each in networks]
     cost = max(_ring_cost(each, recipe) for each in networks)
-    contents = Contents(recipe, tuple(bins), cost, _size_to_fuse(networks, packaging), floor=floor)
+    contents = Contents(recipe, tuple(bins), cost, _size_to_fuse(networks, packaging))
     torch_networks: dict[str, TorchNetwork | None] = {}
     if contents.fused:
         pairs = zip(networks, bins, strict=True)
@@ -107,6 +110,8 @@ def write_model(
 
     manifest = Manifest("rich1_yolo", plain(source.detector), plain(contents))
     manifest = replace(manifest, provenance=dict(provenance or {}))
+    if corrections:
+        manifest.settings["calibration"] = plain(corrections)
     events = reference_events(bins, source)
     if measure or expectation or packaging.int8:
         with rehearse(manifest, files, events, expectation=expectation) as exact:
@@ -133,6 +138,11 @@ def write_model(
         torch_networks={file: torch_networks.get(file) for file in files},
         labelled=lambda: labelled_events(packaging.check_events, source),
     )
+
+
+def self_calibrating(corrections: Corrections) -> Corrections:
+    """``corrections`` with all that a model from ``train`` has."""
+    return replace(corrections, self_calibration=True, flag_mismatch=True, tail_power=_TAIL_POWER)
 
 
 def networks_of(bundle: Bundle) -> list[Weights]:
@@ -181,8 +191,8 @@ def _check_fused(pipeline: Pipeline, networks: Sequence[Network], events: Arrays
     """Compare the fused bundle with each bin's own graph."""
     assert isinstance(pipeline, YoloPipeline)
     batch = pipeline.admit({name: events[name] for name in pipeline.signature.arrays}, UNLIMITED)
-    _, rows, rings = pipeline.route(batch)
-    fused = pipeline.run_batch(batch)["probabilities"][rows]
+    *_, rings = pipeline.route(batch)
+    fused = pipeline.classify(rings, Trace())
     images, contents = rings.images(pipeline.imager, slice(None)), pipeline.contents
     for index in np.unique(rings.bins):
         momentum_bin, inside = contents.bins[index], rings.bins == index

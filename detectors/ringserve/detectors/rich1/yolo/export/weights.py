@@ -81,6 +81,13 @@ class Weights:
         shift = np.log(share, where=share > 0, out=np.full_like(share, _NEVER))
         return Weights(self.size, [*rest, (weight[own], bias[own] + shift)])
 
+    def by_class(self, momentum_bin: Bin) -> Weights:
+        """Undo `by_species`."""
+        *rest, (weight, bias) = self.arrays
+        shares = momentum_bin.shares()
+        first, share = shares.argmax(axis=1), shares.max(axis=1)
+        return Weights(self.size, [*rest, (weight[first], bias[first] - np.log(share))])
+
 
 def stack(networks: Sequence[Weights], image_size: int) -> list[Stack]:
     """Stack networks of one size and number of classes, layer by layer."""

@@ -3,18 +3,20 @@
 from pathlib import Path
 
 from ringserve.batch import Arrays, UsageError
+from ringserve.detectors.rich1.constants import Corrections
 from ringserve.detectors.rich1.yolo.bins import derive_bins
-from ringserve.detectors.rich1.yolo.export.bundle import write_model
+from ringserve.detectors.rich1.yolo.export.bundle import self_calibrating, write_model
 from ringserve.detectors.rich1.yolo.export.checkpoints import read_checkpoint
 from ringserve.detectors.rich1.yolo.export.description import describe
-from ringserve.detectors.rich1.yolo.train.events import split_events
+from ringserve.detectors.rich1.yolo.train.events import as_served, split_events
 from ringserve.detectors.rich1.yolo.train.settings import Settings
 from ringserve.detectors.rich1.yolo.train.sweep import Sweep
 from ringserve.detectors.rich1.yolo.train.verdict import judge
 from ringserve.export.writer import Destination, plain
 from ringserve.networks.yolo import Yolo
 
-_FLOOR = 1e-7
+
+TAKES_WEIGHTS = True
 
 
 def train(settings: Settings, data: Arrays | None, destination: Destination) -> Path:
@@ -26,6 +28,9 @@ def train(settings: Settings, data: Arrays | None, destination: Destination) -> 
     bins = derive_bins(source.detector, settings.binning)
     first = _pretrained(settings.pretrained, settings.plan.size) if settings.pretrained else None
     events, held_out = split_events(settings, data)
+    corrections = self_calibrating(Corrections())
+    if data is not None:
+        events = as_served(events, source.detector, corrections)
     sweep = Sweep(settings, events, data is not None, bins)
     names = [f"bin_{index:02}.pt" for index in range(len(bins))]
     networks = sweep.run([destination.checkpoints / name for name in names], first)
@@ -44,7 +49,7 @@ def train(settings: Settings, data: Arrays | None, destination: Destination) -> 
         settings.packaging,
         source,
         provenance,
-        floor=_FLOOR,
+        corrections=corrections,
         measure=lambda pipeline: judge(pipeline, held_out),
     )
 

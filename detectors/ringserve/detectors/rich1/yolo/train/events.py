@@ -2,10 +2,17 @@
 
 from dataclasses import replace
 
-from ringserve.batch import Arrays
+import numpy as np
+
+from ringserve.batch import UNLIMITED, Arrays
 from ringserve.detectors.rich1 import simulation
+from ringserve.detectors.rich1.calibration import Calibrator
+from ringserve.detectors.rich1.constants import Corrections
+from ringserve.detectors.rich1.geometry import Detector
+from ringserve.detectors.rich1.yolo.export.baseline import likelihood
 from ringserve.detectors.rich1.yolo.export.events import labelled_events
 from ringserve.detectors.rich1.yolo.train.settings import Settings
+from ringserve.runtime import Trace
 
 _HELD_OUT_ONE_IN = 5
 _MOST_SIMULATED_HELD_OUT = 300
@@ -23,3 +30,15 @@ def split_events(settings: Settings, data: Arrays | None) -> tuple[Arrays, Array
     ends |= dict.fromkeys(("tracks", "pdg", "weight"), data["track_counts"][:events].sum())
     names = [name for name in ends if name in data]
     return {n: data[n][ends[n] :] for n in names}, {n: data[n][: ends[n]] for n in names}
+
+
+def as_served(events: Arrays, detector: Detector, corrections: Corrections) -> Arrays:
+    """Labelled events after their self-calibration, with each track's ``light``.
+
+    Otherwise the networks would learn the data's own drift, which a server then takes out again.
+    """
+    fit = likelihood(detector, corrections)
+    batch = fit.admit({name: events[name] for name in fit.signature.arrays}, UNLIMITED)
+    seen = Calibrator(fit.bundle).nominal(batch, Trace())
+    pdg = np.where(seen.mismatched, 0, events["pdg"])
+    return events | {"hits": seen.hits, "tracks": seen.tracks, "light": seen.light, "pdg": pdg}

@@ -44,6 +44,7 @@ class Samples:
         good = track_status(settings.detector.optics, self._tracks) == 0
         self._species = np.where(good & use_labels, merit.species_index(events["pdg"], SPECIES), -1)
         self._weights = merit.weights_or_ones(events.get("weight"), len(good))
+        self._gains = imager.gains(events.get("light", np.ones(len(good), np.float32)))
         self.signed = bool((self._weights[self._species >= 0] < 0).any())
         """Whether any labelled track has a negative weight."""
 
@@ -63,16 +64,17 @@ class Samples:
         signal = self._signal_rings(rng, species, momenta)
         tracks, signal_spans = signal["tracks"], event_spans(signal["hit_counts"])
         spans, weights = rng.choice(self._event_spans, count), np.ones(count, np.float32)
+        gains = np.ones(count, np.float32)
         for each, rows in labelled.items():
             places = np.flatnonzero(species == each)
             chosen = rng.choice(rows, len(places))
             tracks[places], spans[places] = self._tracks[chosen], self._track_spans[chosen]
             weights[places] = self._weights[chosen] / self._weights[rows].mean()
-            signal_spans[places] = 0
+            signal_spans[places], gains[places] = 0, self._gains[chosen]
 
         images, turn = self._imager.blank(count), rng.random()
         self._imager.draw(images, read_only(signal["hits"]), signal_spans, tracks, turn)
-        self._imager.draw(images, self._hits, spans, tracks, turn)
+        self._imager.draw(images, self._hits, spans, tracks, turn, gains)
         return Drawn(images, species, weights)
 
     def _enough(self, rows: Ints) -> bool:
