@@ -44,6 +44,19 @@ def test_training_learns_and_its_checkpoints_export_to_the_same_answers(tmp_path
     np.testing.assert_allclose(plain.run(**events)["probabilities"], probabilities, atol=1e-4)
 
 
+def test_refining_trains_only_the_bins_in_range_and_starts_from_their_answers(tmp_path):
+    shipped = load("rich1_yolo")
+    options = ["--refine", shipped.bundle.path, "--refine-range", 26, 27, "--steps", 2]
+    options += ["--learning-rate", 1e-4, "--events", 20, "--output", tmp_path]
+    assert main(["train", "rich1_yolo", *map(str, options)]) == 0
+    events = simulation.simulate(5, 9)
+    del events["pdg"]
+    before, after = (each.run(**events)["probabilities"] for each in (shipped, load(tmp_path)))
+    change, momenta = np.abs(after - before).max(axis=1), events["tracks"][:, 2]
+    assert 1e-3 < change[(momenta > 26) & (momenta < 30)].max() < 0.2
+    assert change[(momenta < 25) | (momenta > 31)].max() < 1e-4
+
+
 def test_training_starts_from_colour_weights_and_is_refused_at_chance(tmp_path, capsys):
     start = Yolo("narrow", 1000, channels=3)
     torch.save({"network": start.state_dict()}, file := tmp_path / "start.pt")

@@ -45,7 +45,7 @@ class Settings:
 def export(settings: Settings, destination: Destination) -> Path:
     """Write the networks as one bundle, and return its folder."""
     read = sources.from_bundle if settings.bins.is_dir() else sources.from_description
-    source = read(settings.bins, dict(vars(settings.detector).items() - vars(Detector()).items()))
+    source = read(settings.bins, sources.changed_constants(settings.detector))
     simulated, corrections = simulation.Settings(source.detector), source.corrections
 
     def measure(pipeline: Pipeline) -> dict[str, Any]:

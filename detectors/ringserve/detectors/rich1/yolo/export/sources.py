@@ -40,6 +40,11 @@ class Source:
     corrections: Corrections
 
 
+def changed_constants(detector: Detector) -> dict[str, float]:
+    """Those that the command line has moved from their defaults."""
+    return dict(vars(detector).items() - vars(Detector()).items())
+
+
 def from_description(path: Path, changed: dict[str, float]) -> Source:
     """Read every model in a TOML file, whose detector has the ``changed`` constants."""
     description = read_description(path)
@@ -67,13 +72,13 @@ def from_bundle(path: Path, changed: dict[str, float]) -> Source:
     bundle = Bundle.open(locate(path))
     manifest = bundle.manifest
     if (manifest.pipeline, manifest.precision) != ("rich1_yolo", "float32"):
-        raise UsageError(f"--bins: {bundle.path} is not a rich1_yolo bundle in float32")
+        raise UsageError(f"{bundle.path} is not a rich1_yolo bundle in float32")
     if changed:
         raise UsageError(f"{bundle.path} brings its own detector; leave those options out")
     contents, calibrator = bundle.settings(Contents), Calibrator(bundle)
     if calibrator.efficiency.size:
         raise UsageError(
-            f"{bundle.path} has a sensor map; export the version before it, and calibrate that"
+            f"{bundle.path} has a sensor map; take the version before it, and calibrate again"
         )
     pairs = zip(networks_of(bundle), contents.bins, strict=True)
     kept = {key: value for key, value in manifest.provenance.items() if key not in _OF_ONE_EXPORT}

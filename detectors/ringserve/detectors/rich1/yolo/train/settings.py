@@ -49,6 +49,12 @@ class Settings:
     learning_rate: float | None = setting(None, "Peak learning rate")
     batch_size: int = setting(128, "Images in a step")
     pretrained: Path | None = setting(None, "A checkpoint of the same size to start from")
+    refine: Path | None = setting(
+        None, "A fused bundle whose networks are trained further; it brings its bins and images"
+    )
+    refine_range: tuple[float, float] | None = setting(
+        None, "Refine only the bins that reach into this range, in GeV"
+    )
     events: int = setting(2000, "Simulated events to lay the signal rings over, without --data")
     pileup: float = setting(1.6, "Those events hold up to this many times --max-particles")
     seed: int = setting(0, "Seeds the simulation and the networks")
@@ -62,6 +68,10 @@ class Settings:
         for name, bound in least.items():
             if (value := getattr(self, name)) is not None and not value >= bound:
                 raise UsageError(f"{name} must be at least {bound}, not {value}")
+        if self.refine and self.pretrained:
+            raise UsageError("give --refine or --pretrained, not both")
+        if self.refine_range and not self.refine:
+            raise UsageError("--refine-range needs --refine")
         if not self.plan.learning_rate > 0:
             raise UsageError(f"learning_rate must be positive, not {self.learning_rate}")
 

@@ -14,11 +14,15 @@ from ringserve.detectors.rich1.yolo.bins import Bin
 from ringserve.detectors.rich1.yolo.export.packaging import Packaging
 from ringserve.detectors.rich1.yolo.export.weights import Weights
 from ringserve.detectors.rich1.yolo.images import Imager
+from ringserve.detectors.rich1.yolo.recipe import Recipe
 from ringserve.detectors.rich1.yolo.train.samples import FEWEST_TRACKS, Samples
 from ringserve.detectors.rich1.yolo.train.settings import Settings
+from ringserve.detectors.rich1.yolo.train.unfolding import unfolded
 from ringserve.networks.yolo import Yolo
 from ringserve.training.loop import fit, recipe_of, torch_device
 from ringserve.training.weighting import Weighting
+
+_TYPICAL = 512
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +31,12 @@ class Sweep:
     """One training run over all bins. Running it again resumes from its checkpoints."""
 
     def __init__(
-        self, settings: Settings, events: Arrays, use_labels: bool, bins: Sequence[Bin]
+        self,
+        settings: Settings,
+        events: Arrays,
+        use_labels: bool,
+        bins: Sequence[Bin],
+        recipe: Recipe,
     ) -> None:
         self._settings = settings
         self._bins = bins
@@ -36,7 +45,7 @@ class Sweep:
             replace(settings, device="cpu", packaging=Packaging()), events if use_labels else None
         )
         source = settings.source
-        imager = Imager(source.detector, settings.recipe)
+        imager = Imager(source.detector, recipe)
         self._samples = Samples(events, imager, source, use_labels)
         self._labelled = [self._samples.labelled(each) for each in bins]
         self.simulated = {
@@ -76,6 +85,20 @@ class Sweep:
                 simple = bins[index].high <= self._settings.source.detector.thresholds[KAON]
                 train(network, index, -(-plan.steps // 2) if simple else plan.steps)
         return [trained[index] for index in range(len(bins))]
+
+    def refine(self, checkpoints: Sequence[Path], networks: Sequence[Weights]) -> list[Weights]:
+        """Go on training the ``networks`` whose bins are in range, and return all of them."""
+        (low, high), refined = self._settings.refine_range or (0, np.inf), list(networks)
+        chosen = [at for at, each in enumerate(self._bins) if low < each.high and each.low < high]
+        if not chosen:
+            raise UsageError(f"--refine-range: no bin reaches into {low:g}-{high:g} GeV")
+        rng = np.random.default_rng(self._settings.seed)
+        for index in chosen:
+            typical = self._samples.draw(rng, self._bins[index], self._labelled[index], _TYPICAL)
+            network = unfolded(networks[index], typical.images)
+            self._train(network, index, self._settings.plan.steps, checkpoints[index])
+            refined[index] = Weights.of(network)
+        return refined
 
     def _train(self, network: Yolo, index: int, steps: int, checkpoint: Path) -> None:
         settings, momentum_bin = self._settings, self._bins[index]
