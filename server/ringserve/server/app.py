@@ -53,6 +53,7 @@ def serve(settings: Settings, past: _Past | None = None) -> None:
         def snapshot() -> Snapshot:
             state = server.snapshot()
             state.counters[Series("restarts")] += past.restarts
+            state.gauges.setdefault(Series("workers"), state.ready)
             return state
 
         serve_http(claimed["http_port"].dup(), health_route(server.health))

@@ -40,10 +40,6 @@ def configure_logs(form: str | None, level: str = "info") -> None:
     _LOGGER.setLevel(least)
 
 
-def debug(event: str, **fields: Any) -> None:
-    _LOGGER.debug(event, extra={"fields": fields})
-
-
 def info(event: str, **fields: Any) -> None:
     _LOGGER.info(event, extra={"fields": fields})
 

@@ -42,7 +42,7 @@ _COUNTERS = {
     "kept_hits": _Meaning("mask_kept_hits", "Hits that a filter kept."),
 }
 _GAUGES = {
-    "depth": _Meaning("queue_depth", "Requests waiting; a large one counts once a part."),
+    "depth": _Meaning("queue_depth", "Requests waiting."),
     "rows": _Meaning("queue_rows", "Input rows waiting."),
     "nbytes": _Meaning("queue_bytes", "Bytes waiting."),
     "refused": _Meaning("bundle_refused", "Above 0 while a bundle in the folder cannot be served."),
@@ -88,7 +88,6 @@ class Metrics(Collector):
         for model in state.models:
             for code in (code for codes in _TRITON_REASONS.values() for code in codes):
                 state.counters[Series("errors", *model, code)] += 0
-        state.counters[Series("restarts")] += 0
         yield from _server(state)
         yield from _plain(CounterMetricFamily, _SERVER_COUNTERS, state.counters, [])
         yield from _plain(GaugeMetricFamily, _SERVER_GAUGES, state.gauges, [])

@@ -130,7 +130,8 @@ class Repository:
                     if len(after) == self._settings.keep_versions:
                         break
         except StillRunningError:
-            self._serve(name, before | after)
+            listed = {int(path.name) for path in self._listed[name]}
+            self._serve(name, {v: before[v] for v in before.keys() & listed} | after or before)
             raise
         self._loader.forget(self._folder.path(name), but=wanted)
         self._serve(name, after or before)

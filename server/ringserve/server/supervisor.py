@@ -55,7 +55,7 @@ class Supervisor:
             total.add(self._of_the_dead)
             for worker in self._workers.values():
                 total.add(worker.state)
-            total.gauges[Series("workers")] = sum(w.ready for w in self._workers.values())
+                total.gauges[Series("workers")] += worker.state.ready and worker in asked
         total.ready = self.health().ready
         return total
 

@@ -58,7 +58,6 @@ class Worker:
     def snapshot(self) -> Snapshot:
         """The present counts. Any thread may ask."""
         state = Snapshot(self.health().ready)
-        state.gauges[Series("workers")] = state.ready
         for counted, label, value in self._calls.unrouted.counters():
             if counted in ("errors", "dropped"):
                 state.counters[Series(counted, label=label)] = value

@@ -8,6 +8,7 @@ import os
 import queue
 import signal
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -43,7 +44,7 @@ class _Link:
         with self._sending, suppress(OSError):
             self.connection.send(message)
 
-    def messages(self) -> Any:
+    def messages(self) -> Iterator[Any]:
         with suppress(OSError, EOFError):
             while True:
                 yield self.connection.recv()
