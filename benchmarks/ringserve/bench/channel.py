@@ -26,7 +26,7 @@ class ClientCall:
 
     def write(self, framed: bytes, last: bool = False) -> None:
         if self._link:
-            self._link.send(self._stream, framed, last)
+            self._link.send(self._stream, body=framed, end=last)
         else:
             self._held.append((framed, last))
 

@@ -1,7 +1,7 @@
 """A validated request on its way through a model's queue."""
 
 from collections.abc import Callable, Hashable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _LOWEST_PRIORITY = 100
 
 def rank_of(priority: int) -> int:
     """Priority 1 goes first. As in Triton, 0 stands for the default, which goes last."""
-    return min(priority, _LOWEST_PRIORITY) if priority > 0 else _LOWEST_PRIORITY + 1
+    return _LOWEST_PRIORITY + 1 if priority <= 0 else min(priority, _LOWEST_PRIORITY)
 
 
 class Job:
@@ -28,13 +28,6 @@ class Job:
 
     It may be built on any thread. ``done`` is called once, on the event loop.
     """
-
-    arrived = 0.0
-    queued = False
-    came_first = False
-    """Whether nothing was ahead of it. It then runs whatever the forecast."""
-    taken = 0
-    """How many of its parts have left the queue."""
 
     def __init__(
         self,
@@ -45,6 +38,12 @@ class Job:
         caller: Hashable,
         done: Callable[[Outcome], None],
     ) -> None:
+        self.arrived = 0.0
+        self.queued = False
+        self.came_first = False
+        """Whether nothing was ahead of it. It then runs whatever the forecast."""
+        self.taken = 0
+        """How many of its parts have left the queue."""
         costs = pipeline.cost(batch)
         self.cost: float = sum(costs.tolist()) + CALL_COST
         """Of the parts that have not been taken."""
@@ -56,7 +55,11 @@ class Job:
             self.cost, self._parts = sum(self.costs), batch.cut(edges)
         self.deadline, self.rank, self.group = deadline, rank_of(priority), batch.group
         self.turn: Turn = caller, len(self.costs) > 1
-        self.rows, self.nbytes = sum(map(len, batch.arrays.values())), batch.nbytes
+        rows = nbytes = 0
+        for array in batch.arrays.values():
+            rows += len(array)
+            nbytes += array.nbytes
+        self.rows, self.nbytes = rows, nbytes
         self.done: Callable[[Outcome], None] | None = done
         self._answers: dict[int, Answer] = {}
 
@@ -67,6 +70,8 @@ class Job:
         return part
 
     def answer(self, part: "Part", answer: Answer) -> None:
+        if len(self.costs) == 1:
+            return self.end([answer])
         answers = self._answers
         answers[part.number] = answer
         if len(answers) == len(self.costs):
@@ -78,7 +83,8 @@ class Job:
             done(outcome)
 
 
-class Part(NamedTuple):
+@dataclass(slots=True)
+class Part:
     job: Job
     number: int
     batch: Batch

@@ -42,11 +42,13 @@ class Share:
 class Lease:
     """The memory of one request."""
 
-    nbytes = 0
-    """What it holds, or is waiting for."""
-    share: Share | None = None
-    awaited: Share | None = None
-    _held = 0
+    __slots__ = ("_held", "awaited", "nbytes", "share")
+
+    def __init__(self) -> None:
+        self.nbytes = self._held = 0
+        """What it holds, or is waiting for."""
+        self.share: Share | None = None
+        self.awaited: Share | None = None
 
     def move(self, share: Share, nbytes: int, force: bool = False) -> asyncio.Future[None] | None:
         """Exchange what it holds for ``nbytes`` of ``share``. A future means that it must wait."""
@@ -60,8 +62,12 @@ class Lease:
 
     def resize(self, nbytes: int) -> None:
         """For memory that is in use already, and so cannot wait."""
-        if self.share:
-            self.move(self.share, nbytes, force=True)
+        if share := self.share:
+            self.nbytes = nbytes + _CALL_BYTES
+            share.used += self.nbytes - self._held
+            self._held = self.nbytes
+            if share.line:
+                share.serve_line()
 
     def release(self) -> None:
         if awaited := self.awaited:

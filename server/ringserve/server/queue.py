@@ -13,7 +13,9 @@ from ringserve.server.job import Job, Part, Turn
 class _Line(OrderedDict[Job, None]):
     """The jobs that share a `Turn`, oldest first."""
 
-    cost = 0.0
+    def __init__(self) -> None:
+        super().__init__()
+        self.cost = 0.0
 
 
 class Queue:
@@ -94,7 +96,8 @@ class Queue:
                 self.withdraw(job)
                 late.append(job)
                 continue
-            cost, earliest = cost + its_cost, min(earliest, job.deadline)
+            cost += its_cost
+            earliest = job.deadline if job.deadline < earliest else earliest
             if taken:
                 mixed = job.group != taken[0].job.group
                 if cost > budget or now + rate * cost > earliest or mixed:

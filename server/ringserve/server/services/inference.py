@@ -34,17 +34,15 @@ def unary_method(calls: Calls, codec: Codec) -> Method:
 class Request(Handler):
     """Parses, validates, schedules, encodes and counts. By itself it handles a unary call."""
 
-    _request: Any = None
-    _name = ""
     _model: Model
-    _batch: Batch | None = None
-    _job: Job | None = None
-    _task: asyncio.Task[None] | None = None
-    _began = 0.0
 
     def __init__(self, calls: Calls, codec: Codec, call: Call) -> None:
         self._calls, self._codec, self._call = calls, codec, call
-        self._stats = calls.unrouted
+        self._stats, self._name, self._began = calls.unrouted, "", 0.0
+        self._request: Any = None
+        self._batch: Batch | None = None
+        self._job: Job | None = None
+        self._task: asyncio.Task[None] | None = None
 
     def on_message(self, message: Message, lease: Lease) -> None:
         calls = self._calls
@@ -59,8 +57,9 @@ class Request(Handler):
             if self._deadline < math.inf:
                 model.batcher.screen(self._deadline, self._priority, self._call.peer)
             given = self._arguments()
-            if any(map(given.get, model.share_flags)) and self._expanded(given) > LARGE_BYTES:
-                return self._start(self._expand(given))
+            for flag in model.share_flags:
+                if given.get(flag) and self._expanded(given) > LARGE_BYTES:
+                    return self._start(self._expand(given))
             self._submit(self._admit(given))
         except Exception as cause:
             self._fail(for_caller(cause))
@@ -76,8 +75,7 @@ class Request(Handler):
         self._count(error)
 
     def _send(self, reply: bytes) -> None:
-        self._call.send(reply)
-        self._call.finish()
+        self._call.answer(reply)
 
     def _send_error(self, error: RingserveError) -> None:
         self._call.finish(error)
@@ -110,7 +108,11 @@ class Request(Handler):
     def _answered(self, outcome: Outcome) -> None:
         if isinstance(outcome, RingserveError):
             return self._fail(outcome)
-        if sum([rows.nbytes for part in outcome for rows in part.outputs.values()]) > LARGE_BYTES:
+        nbytes = 0
+        for part in outcome:
+            for rows in part.outputs.values():
+                nbytes += rows.nbytes
+        if nbytes > LARGE_BYTES:
             return self._start(self._encode_large(outcome))
         try:
             self._succeed(*self._encode(outcome))

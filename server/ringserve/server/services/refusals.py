@@ -26,11 +26,10 @@ class RefusalLog:
 
     def note(self, call: Call, error: RingserveError, model: str = "", request: Any = None) -> None:
         code, now = error.code, self._clock()
-        paid_until = max(self._paid_until[code], now) + _SECONDS_A_LINE
-        if paid_until > now + _BURST_LINES * _SECONDS_A_LINE:
+        if self._paid_until[code] > now + (_BURST_LINES - 1) * _SECONDS_A_LINE:
             self._suppressed[code] += 1
         elif not isinstance(error, CallerLeftError):
-            self._paid_until[code] = paid_until
+            self._paid_until[code] = max(self._paid_until[code], now) + _SECONDS_A_LINE
             texts = {
                 "model": model,
                 "request_id": "" if request is None else str(request.id or ""),

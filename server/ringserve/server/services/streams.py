@@ -58,11 +58,10 @@ class _Stream(Handler):
 
 
 class _StreamedRequest(Request):
-    reply: bytes | None = None
-
     def __init__(self, stream: _Stream) -> None:
         super().__init__(stream.calls, stream.codec, stream.call)
         self._stream = stream
+        self.reply: bytes | None = None
 
     def _encode(self, parts: list[Answer]) -> tuple[Answer, bytes]:
         answer, reply = super()._encode(parts)

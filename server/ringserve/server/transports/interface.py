@@ -5,7 +5,7 @@ Everything here happens on the event loop, by callbacks: a usual call needs no t
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
@@ -47,7 +47,7 @@ class Call(ABC):
         self.peer = peer
         """The caller's address and port, which also tell one connection from another."""
         self.memory = memory
-        self._leases: deque[Lease] = deque()
+        self._leases: list[Lease] = []
 
     @abstractmethod
     def send(self, message: bytes) -> None: ...
@@ -55,6 +55,11 @@ class Call(ABC):
     @abstractmethod
     def finish(self, error: RingserveError | None = None) -> None:
         """End the call after what has been sent, with the status of ``error`` or with OK."""
+
+    def answer(self, message: bytes) -> None:
+        """Send the only message of a unary call, and finish."""
+        self.send(message)
+        self.finish()
 
     @abstractmethod
     def stop_reading(self) -> None:
@@ -80,7 +85,7 @@ class Call(ABC):
 
     def _replied(self) -> None:
         if self._leases:
-            self._leases.popleft().release()
+            self._leases.pop(0).release()
 
 
 class Method(NamedTuple):

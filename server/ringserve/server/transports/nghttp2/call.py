@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-from collections import deque
 from collections.abc import Mapping
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -27,29 +26,31 @@ _NOBODY = Handler()
 
 
 class Http2Call(Call):
-    _handler = _NOBODY
-    _streaming = _responded = _finished = _caller_ended = _lingered = False
-    _reading = True
-    _lease: Lease | None = None
-    """That of the message which is being received."""
-    _waiting: asyncio.Future[None] | None = None
-    _received = _acknowledged = _unbidden = _sent = _moved = 0
-    _moved_at = math.inf
-
     def __init__(
         self, connection: "Connection", stream: int, metadata: Mapping[bytes, bytes]
     ) -> None:
         super().__init__(metadata, math.inf, connection.peer, connection.memory)
         self._connection, self._stream = connection, stream
         self._reader = framing.MessageReader()
-        self._reply_ends: deque[int] = deque()
+        self._handler = _NOBODY
+        self._streaming = self._responded = self._finished = self._caller_ended = False
+        self._reading = True
+        self._lease: Lease | None = None
+        """That of the message which is being received."""
+        self._waiting: asyncio.Future[None] | None = None
+        self._received = self._acknowledged = self._unbidden = self._sent = 0
+        self._quiet_until = 0
+        """Until this much has been received, there is nothing to do but to keep it."""
+        self._reply_ends: list[int] = []
+        self._progress: tuple[int, float] | None = None
+        self._lingered = False
 
     def open(self, method: Method) -> None:
         self._streaming = method.streaming
         self._handler = method.open(self)
         if not self.metadata.get(b"content-type", b"").startswith(framing.CONTENT_TYPE):
             # Any status but 200 keeps a plain HTTP client from taking this for a success.
-            self._connection.respond(self._stream, [(b":status", b"415")])
+            self._connection.send(self._stream, [(b":status", b"415")])
             self._responded = True
             return self.abort(MalformedError("this port speaks only gRPC"))
         if timeout := self.metadata.get(b"grpc-timeout"):
@@ -61,13 +62,19 @@ class Http2Call(Call):
             self._connection.widen(self._stream, _STREAM_WINDOW)
 
     def receive(self, data: bytes, ended: bool) -> None:
+        first, self._caller_ended = not self._received, ended
         self._received += len(data)
-        self._caller_ended = ended
-        if self._reading:
-            self._reader.buffer += data
+        if not self._reading:
+            return self._acknowledge(self._received)
+        usual = first and ended and not (self._streaming or self.memory.exhausted)
+        if usual and (message := framing.only_message(data)) is not None:
+            self._reading = False
+            self._leases.append(lease := Lease())
+            lease.move(self.memory.small, len(message), force=True)
+            return self._handler.on_message(message, lease)
+        self._reader.buffer += data
+        if ended or self._received >= self._quiet_until:
             self.read_on()
-        elif not ended:
-            self._acknowledge(self._received)
 
     def read_on(self) -> None:
         try:
@@ -81,7 +88,7 @@ class Http2Call(Call):
                     break
                 else:
                     self._unpack(message, self._lease)
-            if self._reading:
+            if self._reading and (self._caller_ended or self._received >= self._quiet_until):
                 self._await_more()
         except RingserveError as error:
             self.abort(error)
@@ -99,20 +106,20 @@ class Http2Call(Call):
     def send(self, message: bytes) -> None:
         if self._finished:
             return
-        connection, stream = self._connection, self._stream
-        if not self._responded:
-            self._responded = True
-            connection.respond(stream, framing.RESPONSE_HEADERS)
-        prefix = framing.prefix(message)
-        if len(message) > LARGE_BYTES:
-            connection.send(stream, prefix)
-            connection.send(stream, message)
-        else:
-            connection.send(stream, prefix + message)
+        connection, prefix = self._connection, framing.prefix(message)
+        headers, self._responded = () if self._responded else framing.RESPONSE_HEADERS, True
+        connection.send(self._stream, headers, prefix)
+        connection.send(self._stream, body=message)
         self._sent += len(prefix) + len(message)
         self._reply_ends.append(self._sent)
         if self._streaming:
             connection.sending.add(self)
+
+    def answer(self, message: bytes) -> None:
+        if len(message) > LARGE_BYTES:
+            return super().answer(message)
+        self._finished, framed = True, framing.prefix(message) + message
+        self._connection.send(self._stream, framing.RESPONSE_HEADERS, framed, framing.OK_TRAILERS)
 
     def finish(self, error: RingserveError | None = None) -> None:
         if self._finished:
@@ -122,9 +129,9 @@ class Http2Call(Call):
             self.stop_reading()
         trailers = framing.trailers(error) if error else framing.OK_TRAILERS
         if self._responded:
-            self._connection.send_trailers(self._stream, trailers)
+            self._connection.send(self._stream, trailers=trailers)
         else:
-            self._connection.respond(self._stream, [*framing.RESPONSE_HEADERS, *trailers], end=True)
+            self._connection.send(self._stream, [*framing.RESPONSE_HEADERS, *trailers], end=True)
         if error:
             self._release(keep=len(self._reply_ends))
 
@@ -149,7 +156,7 @@ class Http2Call(Call):
         """Make room for as many requests as replies have left. True if some have yet to."""
         gone, ends = self._sent - self._connection.unsent(self._stream), self._reply_ends
         while ends and ends[0] <= gone:
-            ends.popleft()
+            ends.pop(0)
             self._replied()
         self.read_on()
         return bool(ends)
@@ -167,9 +174,9 @@ class Http2Call(Call):
             self._lingered = True
         moved = self._received + self._sent - unsent
         callers_turn = unsent or (self._lease and not self._waiting)
-        if not callers_turn or moved - self._moved >= _STALL_BYTES or now < self._moved_at:
-            self._moved, self._moved_at = moved, now
-        elif memory_wanted and now - self._moved_at > _STALL_S:
+        if not (callers_turn and self._progress) or moved - self._progress[0] >= _STALL_BYTES:
+            self._progress = moved, now
+        elif memory_wanted and now - self._progress[1] > _STALL_S:
             self._evict(unsent)
 
     def _evict(self, unsent: int) -> None:
@@ -188,7 +195,7 @@ class Http2Call(Call):
         if self._reader.compressed > 1:
             raise MalformedError("a message's first byte must be 0, or 1 if it is compressed")
         # The caller needs no leave to send this much, so making it wait would save nothing.
-        unasked = size < FIRST_WINDOW - 5 and not self._leases
+        unasked = size < FIRST_WINDOW - framing.PREFIX_BYTES and not self._leases
         if unasked and memory.exhausted:
             raise NoRoomError
         lease = self._lease = Lease()
@@ -198,6 +205,8 @@ class Http2Call(Call):
             self._wait_for(granted, size)
         elif not unasked:
             self._invite(size)
+        elif not self._streaming:
+            self._quiet_until = framing.PREFIX_BYTES + size
 
     def _invite(self, size: int) -> None:
         if not self._streaming:

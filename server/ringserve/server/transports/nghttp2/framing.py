@@ -1,6 +1,5 @@
 """gRPC's messages, timeouts and statuses on HTTP/2, as its PROTOCOL-HTTP2.md lays them down."""
 
-import re
 import struct
 import zlib
 from urllib.parse import quote
@@ -21,10 +20,10 @@ OK_TRAILERS = ((b"grpc-status", b"0"),)
 STATUS_NUMBERS = {code.name: b"%d" % code.value[0] for code in grpc.StatusCode}
 
 _PREFIX = struct.Struct(">BI")
-_PREFIX_BYTES = _PREFIX.size
+PREFIX_BYTES = _PREFIX.size
 _UNIT_SECONDS = {b"H": 3600.0, b"M": 60.0, b"S": 1.0, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 _WINDOW_BITS = {b"gzip": 16 + zlib.MAX_WBITS, b"deflate": zlib.MAX_WBITS}
-_TO_ESCAPE = re.compile(r"[^ -$&-~]+")
+_PLAIN = bytes(range(0x20, 0x7F)).replace(b"%", b"")
 # Clients refuse trailers of over 8 kB.
 _LONGEST_DETAILS = 4000
 
@@ -32,6 +31,13 @@ _LONGEST_DETAILS = 4000
 def prefix(message: bytes) -> bytes:
     """What goes before an uncompressed ``message``."""
     return _PREFIX.pack(0, len(message))
+
+
+def only_message(data: bytes) -> bytes | None:
+    """The message, if ``data`` is exactly one and it is not compressed."""
+    if len(data) >= PREFIX_BYTES and _PREFIX.unpack_from(data) == (0, len(data) - PREFIX_BYTES):
+        return data[PREFIX_BYTES:]
+    return None
 
 
 class MessageReader:
@@ -45,11 +51,11 @@ class MessageReader:
 
     def next_size(self) -> int | None:
         """The length of the next message, once its prefix has come."""
-        if len(self.buffer) < _PREFIX_BYTES:
+        if len(self.buffer) < PREFIX_BYTES:
             return None
         self.compressed, size = _PREFIX.unpack_from(self.buffer)
-        self._end = _PREFIX_BYTES + size
-        return self._end - _PREFIX_BYTES
+        self._end = PREFIX_BYTES + size
+        return self._end - PREFIX_BYTES
 
     def take(self) -> bytearray | None:
         """The message that `next_size` announced, once it is whole."""
@@ -58,11 +64,11 @@ class MessageReader:
             return None
         # Whichever is the shorter is copied: the message, or what follows it.
         if len(buffer) > 2 * end:
-            message = buffer[_PREFIX_BYTES:end]
+            message = buffer[PREFIX_BYTES:end]
             del buffer[:end]
             return message
         self.buffer = buffer[end:]
-        del buffer[end:], buffer[:_PREFIX_BYTES]
+        del buffer[end:], buffer[:PREFIX_BYTES]
         return buffer
 
 
@@ -99,12 +105,11 @@ def too_large(limit: int) -> RingserveError:
 
 
 def trailers(error: RingserveError) -> list[tuple[bytes, bytes]]:
-    details = _TO_ESCAPE.sub(_escaped, str(error))[:_LONGEST_DETAILS].strip()
-    fields = [(b"grpc-status", STATUS_NUMBERS[error.code]), (b"grpc-message", details.encode())]
+    details = str(error).encode(errors="replace")
+    if details.translate(None, _PLAIN):
+        details = quote(details, safe=_PLAIN).encode()
+    details = details[:_LONGEST_DETAILS].strip()
+    fields = [(b"grpc-status", STATUS_NUMBERS[error.code]), (b"grpc-message", details)]
     if marker := marker_trailer(error):
         fields.append((marker.encode(), b"1"))
     return fields
-
-
-def _escaped(match: re.Match[str]) -> str:
-    return quote(match[0], errors="replace")

@@ -18,6 +18,7 @@ _WRITE_BYTES = 1 << 20
 # A burst, and a rate a second. A client resets each call that it cancels or that runs out of time,
 # so the library's own 33 a second would throw an honest one off.
 _RESETS = (20_000, 5_000)
+_GONE = ngh2.StreamProtocolError, ngh2.ConnectionStateError
 
 
 class Session(asyncio.Protocol):
@@ -97,21 +98,38 @@ class Session(asyncio.Protocol):
         except ngh2.NGH2Error:
             return None
 
-    def respond(self, stream: int, headers: Headers, end: bool = False) -> None:
-        self._act(self._h2.send_response, stream, headers, end_stream=end)
-
-    def send(self, stream: int, data: bytes, end: bool = False) -> None:
-        self._act(self._h2.send_data, stream, data, end_stream=end)
-
-    def send_trailers(self, stream: int, trailers: Headers) -> None:
-        self._act(self._h2.send_trailers, stream, trailers)
+    def send(
+        self,
+        stream: int,
+        headers: Headers = (),
+        body: bytes = b"",
+        trailers: Headers = (),
+        end: bool = False,
+    ) -> None:
+        """Those that are given, in that order. ``end`` ends the stream where no trailers do."""
+        try:
+            if headers:
+                self._h2.send_response(stream, headers, end_stream=end)
+            if body:
+                self._h2.send_data(stream, body, end_stream=end)
+            if trailers:
+                self._h2.send_trailers(stream, trailers)
+        except _GONE:
+            return
+        if not self._flush_due:
+            self.flush_soon()
 
     def reset(self, stream: int, code: int) -> None:
         self._act(self._h2.reset_stream, stream, code)
 
     def acknowledge(self, stream: int, nbytes: int) -> None:
         """Let the peer send as much again. It is owed for every byte, of closed streams too."""
-        self._act(self._h2.acknowledge_received_data, nbytes, stream)
+        try:
+            self._h2.acknowledge_received_data(nbytes, stream)
+        except _GONE:
+            return
+        if not self._flush_due:
+            self.flush_soon()
 
     def widen(self, stream: int, window: int) -> None:
         self._act(self._h2.set_local_window_size, window, stream_id=stream)
@@ -140,11 +158,8 @@ class Session(asyncio.Protocol):
             self._loop.call_soon(self._flush)
 
     def _act(self, action: Any, *arguments: Any, **options: Any) -> None:
-        try:
+        with suppress(*_GONE):
             action(*arguments, **options)
-        except (ngh2.StreamProtocolError, ngh2.ConnectionStateError):
-            return
-        if not self._flush_due:
             self.flush_soon()
 
     def _flush(self) -> None:
