@@ -55,9 +55,14 @@ def our_calls(model: PfrichPipeline, client: Client, requests: list[Arrays]) -> 
 
 def many_tracks(model: PfrichPipeline, client: Client, request: Arrays, seconds: float) -> None:
     tracks, events = len(request["tracks"]), len(request["track_counts"])
-    images = model.features(**request).images.dense(np.arange(tracks), model.binning.size)
+    images = model.features(**request).images.dense(
+        np.arange(tracks), model.settings.image.image_size
+    )
     dense = dense_calls(model, images)
-    times = median_seconds(dense | our_calls(model, client, [request]), seconds)
+    likelihood: Calls = {
+        "likelihood, in process": partial(load("pfrich_likelihood").run, **request)
+    }
+    times = median_seconds(dense | our_calls(model, client, [request]) | likelihood, seconds)
     quickest = min(times[name] for name in dense)
     rows = [(name, time / tracks * 1e6, quickest / time) for name, time in times.items()]
     print(table([(f"{tracks} tracks in {events} events", "µs a track", "speed"), *rows]), "\n")

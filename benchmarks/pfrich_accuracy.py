@@ -36,9 +36,9 @@ def identification(probabilities: Floats, pdg: Ints, features: Floats) -> dict[s
     matrix = merit.confusion(probabilities, merit.species_index(pdg, SPECIES))
     precision, recall, f1 = merit.precision_recall_f1(matrix)
     return {
-        "accuracy (goal: 77)": merit.accuracy(matrix),
+        "accuracy": merit.accuracy(matrix),
         **{f"  eta {low} to {high}": accuracy(between(ETA, low, high)) for low, high in ETA_BINS},
-        "pi/K at 6-8 GeV (goal: 96)": accuracy(between(MOMENTUM, 6, 8), ("pi", "K")),
+        "pi/K at 6-8 GeV": accuracy(between(MOMENTUM, 6, 8), ("pi", "K")),
         **{f"efficiency, {name}": value for name, value in zip(SPECIES, recall, strict=True)},
         "mean precision": precision.mean(),
         "mean F1": f1.mean(),

@@ -5,14 +5,12 @@ python benchmarks/pfrich_optics.py
 
 import numpy as np
 
-from ringserve.batch import UNLIMITED, Arrays, validate
+from ringserve.batch import Arrays
 from ringserve.bench.table import table
-from ringserve.detectors.pfrich.features import CHERENKOV_ANGLE, compute_features
 from ringserve.detectors.pfrich.geometry import MASSES, Detector, Table
-from ringserve.detectors.pfrich.hits import ImageRecipe
 from ringserve.detectors.pfrich.photons import ANGLE, photon_paths, track_at_aerogel
-from ringserve.detectors.pfrich.signature import SIGNATURE
 from ringserve.detectors.pfrich.simulation import Settings, simulate
+from ringserve.runtime import load
 
 EVENTS = 10_000
 MOMENTUM, ETA = 7.0, -2.5
@@ -36,9 +34,8 @@ def photon_angles(events: Arrays) -> Table:
 
 
 def track_angles(events: Arrays) -> Table:
-    batch = validate(SIGNATURE, events, UNLIMITED)
-    angles = compute_features(OPTICS, ImageRecipe().binning, batch).table[:, CHERENKOV_ANGLE]
-    return angles[~np.isnan(angles)].astype(np.float64)
+    angles = load("pfrich_likelihood").run(**events)["cherenkov_angle"]
+    return angles[angles > 0].astype(np.float64)
 
 
 def main() -> None:
@@ -53,9 +50,9 @@ def main() -> None:
         "mrad a track": (1e3 * pion.std(), 1.66),
     }
     rows = [(name, *both, f"{both[0] / both[1] - 1:+.1%}") for name, both in figures.items()]
-    print(table([(f"{MOMENTUM:g} GeV pions, eta {ETA}", "ours", "Geant4", "goal: 15%"), *rows]))
+    print(table([(f"{MOMENTUM:g} GeV pions, eta {ETA}", "ours", "Geant4", "difference"), *rows]))
     apart = (pion.mean() - kaon.mean()) / ((pion.std() + kaon.std()) / 2)
-    print(f"The fitted angles of pions and kaons are {apart:.1f} resolutions apart (design: 3).")
+    print(f"The fitted angles of pions and kaons are {apart:.1f} resolutions apart.")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,3 @@
-import runpy
-
 import numpy as np
 import pytest
 import torch
@@ -8,22 +6,9 @@ from safetensors.torch import save_file
 
 from ringserve.analysis.merit import species_index
 from ringserve.cli.main import main
-from ringserve.detectors.pfrich.features import PAPER_FEATURES
-from ringserve.detectors.pfrich.simulation import simulate
+from ringserve.detectors.pfrich.simulation import Settings, simulate
 from ringserve.networks.pfrich import Encoder
 from ringserve.runtime import load
-
-USERS_CODE = """
-from torch import nn
-
-def Net():
-    stages = [
-        (nn.Conv2d(i, o, 3, padding=1), nn.BatchNorm2d(o), nn.ReLU(), nn.MaxPool2d(2))
-        for i, o in ((1, 4), (4, 8), (8, 8))
-    ]
-    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 6), nn.LayerNorm(6)
-    return nn.Sequential(*sum(stages, ())[:-1], *head)
-"""
 
 
 @pytest.fixture
@@ -36,6 +21,7 @@ def refusal(tmp_path, capsys):
         trees = xgboost.train({"objective": "multi:softprob", "num_class": 4}, data, 1)
         trees.save_model(tmp_path / "trees.json")
         files = ["--encoder", f"{tmp_path / encoder}", "--trees", f"{tmp_path}/trees.json"]
+        options += ("--no-expect",)
         assert main(["export", "pfrich", "--output", f"{tmp_path}/out", *files, *options]) == 1
         assert not (tmp_path / "out").exists()
         (line,) = capsys.readouterr().err.splitlines()
@@ -44,45 +30,30 @@ def refusal(tmp_path, capsys):
     return attempt
 
 
-def test_a_users_own_model_is_served_with_torchs_and_xgboosts_probabilities(tmp_path, capsys):
-    (tmp_path / "net.py").write_text(USERS_CODE)
-    torch.manual_seed(0)
-    encoder = runpy.run_path(f"{tmp_path}/net.py")["Net"]()
-    events = simulate(600, 0)
+def test_a_model_on_our_features_stays_format_1_and_a_low_accuracy_is_pointed_out(tmp_path, capsys):
+    shipped, events = load("pfrich"), simulate(300, 0)
     labels = species_index(events.pop("pdg"), ("p", "e", "K", "pi"))
-    hits = np.split(events["hits"], np.cumsum(events["hit_counts"])[:-1])
-    images = [np.histogram2d(*event[:, :2].T, 64, [[-650, 650]] * 2)[0] for event in hits]
-    images = torch.tensor(np.float32(images))[:, None]
-    with torch.no_grad():
-        for _ in range(40):
-            encoder(images[:16])
-        embeddings = encoder.eval()(images).numpy()
-    rows = np.hstack([embeddings, load("pfrich").features(**events).table[:, :8]])
-    data = xgboost.DMatrix(rows[:300], labels[:300])
-    trees = xgboost.train({"objective": "multi:softprob", "num_class": 4}, data, 5)
+    data = xgboost.DMatrix(np.delete(shipped.features(**events).table, range(8, 16), 1), labels)
+    trees = xgboost.train({"objective": "multi:softprob", "num_class": 4, "nthread": 1}, data, 5)
     trees.save_model(tmp_path / "trees.ubj")
-    torch.save({"epoch": 3, "state_dict": encoder.state_dict()}, tmp_path / "encoder.pt")
-
-    command = f"""export pfrich --output {tmp_path}/models --encoder {tmp_path}/encoder.pt
-        --encoder-class {tmp_path}/net.py:Net --trees {tmp_path}/trees.ubj --image-rows x
-        --species p e K pi --features embedding {" ".join(PAPER_FEATURES)}"""
+    command = f"""export pfrich --output {tmp_path}/models --trees {tmp_path}/trees.ubj
+        --encoder {shipped.bundle.path}/encoder.onnx --species p e K pi --no-expect"""
     assert main(command.split()) == 0
     assert "That is low" not in capsys.readouterr().out
-
-    model = load(tmp_path / "models")
-    assert model.encoder.sparse is not None
-    expected = trees.predict(xgboost.DMatrix(rows[300:]))[:, [1, 3, 2, 0]]
-    errors = np.abs(model.run(**events)["probabilities"][300:] - expected).max(axis=1)
-    # A last-digit change in an embedding can cross a split.
-    assert np.mean(errors < 1e-5) > 0.97
+    manifest = load(tmp_path / "models").bundle.manifest
+    assert (manifest.format, manifest.provenance["expect"]) == (1, {"checked": False})
 
     assert main(command.replace("p e K pi", "e p pi K").split()) == 0
     assert "That is low: check --features, --species" in capsys.readouterr().out
+    assert main(command.replace("--no-expect", "").split()) == 1
+    assert "give --expect FILE" in capsys.readouterr().err
 
 
 def test_columns_that_cannot_be_told_are_never_guessed(refusal):
     assert "has 12 features, not 11" in refusal(columns=12)
     assert "'f3' is not one of ours" in refusal(names=[f"f{(i + 3) % 11}" for i in range(11)])
+    assert "no feature is the track column ring" in refusal("--track-columns", "ring")
+    assert "after pz, not 'px'" in refusal("--track-columns", "px")
 
 
 def test_species_must_match_the_classes(refusal):
@@ -99,9 +70,13 @@ def test_weights_that_are_not_a_state_dict_are_not_unpickled(refusal, tmp_path):
     assert "--encoder-class" in refusal(encoder="other.pt")
 
 
-def test_the_likelihood_is_a_bundle_of_constants(tmp_path):
-    assert main(["export", "pfrich_likelihood", "--output", str(tmp_path)]) == 0
-    events = simulate(50, 0)
+def test_the_likelihood_is_a_bundle_of_constants_and_safeguards(tmp_path, first_models):
+    events = simulate(50, 0, Settings(extra_particles=1))
     del events["pdg"]
-    expected = load("pfrich").features(**events).posteriors()
-    np.testing.assert_allclose(load(tmp_path).run(**events)["probabilities"], expected, atol=1e-6)
+    off = "--no-fit-start-time --no-flag-mismatch --min-probability 0 --overlap-chance 0"
+    for options, like in (("", "pfrich_likelihood"), (off, first_models / "pfrich_likelihood")):
+        assert main(f"export pfrich_likelihood --output {tmp_path} {options}".split()) == 0
+        written, expected = load(tmp_path), load(like)
+        assert written.bundle.manifest.format == expected.bundle.manifest.format
+        for name, rows in expected.run(**events).items():
+            np.testing.assert_array_equal(written.run(**events)[name], rows)

@@ -5,7 +5,10 @@ from ringserve.analysis.merit import accuracy, confusion, species_index
 from ringserve.batch import UNLIMITED, validate
 from ringserve.detectors.pfrich import features
 from ringserve.detectors.pfrich.geometry import SPECIES, Detector
-from ringserve.detectors.pfrich.hits import ImageRecipe
+from ringserve.detectors.pfrich.images import ImageRecipe
+from ringserve.detectors.pfrich.pipeline import CommonSettings
+from ringserve.detectors.pfrich.reconstruction import reconstruct
+from ringserve.detectors.pfrich.sensor_map import UNIFORM
 from ringserve.detectors.pfrich.signature import SIGNATURE
 from ringserve.detectors.pfrich.simulation import Settings, simulate
 
@@ -15,7 +18,8 @@ NO_STRAYS = Detector(stray_hits=0)
 def describe(events, **recipe):
     inputs = {name: rows for name, rows in events.items() if name != "pdg"}
     batch = validate(SIGNATURE, inputs, UNLIMITED)
-    return features.compute_features(Detector().optics, ImageRecipe(**recipe).binning, batch)
+    method = CommonSettings(image=ImageRecipe(**recipe)).method(Detector())
+    return reconstruct(method, UNIFORM, batch).features
 
 
 def pion(seed, eta):
@@ -47,6 +51,19 @@ def test_an_image_follows_its_recipe(scaling, scale):
     assert counts.max() > 1
     images = describe(event, image_size=16, image_rows="x", image_scaling=scaling).images
     np.testing.assert_allclose(images.dense([0], 16)[0, 0], scale(counts), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("binning", "whole"), [("round", np.round), ("truncate", np.floor)])
+def test_an_image_may_round_flip_and_take_the_whole_event(binning, whole):
+    event = simulate(1, 0, Settings(extra_particles=6))
+    u = (np.float64(event["hits"][:, :2]) + 400) / 800
+    column, row = whole(u[((u >= 0) & (u <= 1)).all(axis=1)] * 15).astype(int).T
+    expected = np.zeros((16, 16))
+    np.add.at(expected, (row, 15 - column), 255)
+    recipe = {"image_range": (-400, 400), "image_flip": "x", "image_hits": "event"}
+    images = describe(event, image_size=16, image_binning=binning, image_gain=255, **recipe).images
+    assert 0 < len(row) < len(u)
+    np.testing.assert_array_equal(images.dense([0, 1], 16)[:, 0], [expected, expected])
 
 
 def test_hits_off_the_tiles_or_out_of_time_are_ignored():

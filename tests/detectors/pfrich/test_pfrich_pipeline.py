@@ -130,6 +130,12 @@ def test_any_numbers_get_a_finite_answer(model, hits, tracks):
     np.testing.assert_allclose(found["probabilities"].sum(axis=1), 1, atol=1e-5)
 
 
+def test_a_row_gets_the_same_from_the_trees_alone_as_among_others(model):
+    table = model.features(**unlabelled(simulate(45, 4))).table
+    alone = [predict(*model.forest, table[row : row + 1]) for row in range(len(table))]
+    np.testing.assert_array_equal(predict(*model.forest, table), np.vstack(alone))
+
+
 def test_the_gpus_path_gives_the_same_answers(model):
     events = unlabelled(simulate(270, 3))
     found, expected = (each.run(**events) for each in (load("pfrich", offload="all"), model))

@@ -3,8 +3,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from ringserve.detectors.pfrich.features import EMBEDDING
-from ringserve.detectors.pfrich.hits import Images
 from ringserve.detectors.pfrich.hybrid.encoder import Encoder
+from ringserve.detectors.pfrich.images import Images
 from ringserve.runtime.engines.ort import CpuEngine
 
 
@@ -54,7 +54,7 @@ def test_every_encoder_gives_its_dense_graphs_embedding(size, design, is_sparse)
     rng = np.random.default_rng(1)
     lit = rng.random((60, size * size)) < np.linspace(0, 0.1, 60)[:, None]
     rows, pixels = np.nonzero(lit)
-    values = rng.uniform(0.5, 3, len(pixels)).astype(np.float32)
+    values = rng.choice(np.float32([1, 1, 1, 2, 3, 0.5, 1.7]), len(pixels))
     images = Images(np.searchsorted(rows, np.arange(61)), pixels.copy(), values)
     table = np.zeros((60, EMBEDDING + 6), np.float32)
     encoder.embed(images, table)

@@ -1,23 +1,27 @@
+import re
+
 import numpy as np
 import pytest
 
 from ringserve.analysis.merit import accuracy, confusion, species_index
-from ringserve.batch import UsageError
+from ringserve.batch import UsageError, concatenate
 from ringserve.cli.main import main
 from ringserve.detectors.pfrich.features import MOMENTUM, PAPER_FEATURES
 from ringserve.detectors.pfrich.geometry import SPECIES, Detector
-from ringserve.detectors.pfrich.hits import ImageRecipe
 from ringserve.detectors.pfrich.hybrid.train.sample import prepare
-from ringserve.detectors.pfrich.hybrid.train.trees import floor_to_grid
+from ringserve.detectors.pfrich.hybrid.train.trees import TreeSettings, boost, floor_to_grid
+from ringserve.detectors.pfrich.pipeline import CommonSettings
+from ringserve.detectors.pfrich.safeguards import Safeguards
 from ringserve.detectors.pfrich.simulation import Settings, simulate
+from ringserve.export.xgboost_graph import booster_probabilities
 from ringserve.runtime import load
 
 
 def sample_of(events, seed=0):
-    return prepare(events, Detector(), ImageRecipe(), 0, 0.25, seed)
+    return prepare(events, CommonSettings().method(Detector()), 0, 0.25, seed)
 
 
-def test_another_aerogel_trains_from_a_file_with_the_papers_features(tmp_path):
+def test_another_aerogel_trains_from_a_file_with_the_papers_features(tmp_path, capsys):
     aerogel = Settings(Detector(refractive_index=1.02), momentum_range=(3, 8))
     events = simulate(3000, 0, aerogel)
     events["pdg"][::2] *= -1
@@ -28,7 +32,9 @@ def test_another_aerogel_trains_from_a_file_with_the_papers_features(tmp_path):
         --embedding-width 4 --rounds 15 --tree-learning-rate 0.3 --safetensors"""
     assert main(command.split()) == 0
 
+    assert re.search(r"held-out tracks: [\d.]+%; the likelihood: ", capsys.readouterr().out)
     model = load(tmp_path / "models")
+    assert model.safeguards == Safeguards()
     assert model.settings.features == (*PAPER_FEATURES, "cnn_0", "cnn_1", "cnn_2", "cnn_3")
     assert next(iter(model.settings.feature_importance)) in ("cherenkov_angle", "p", "hit_count")
     fresh = simulate(500, 1, aerogel)
@@ -64,6 +70,34 @@ def test_weights_give_equal_priors_at_each_momentum():
     low = sample.features.table[rows, MOMENTUM] < 4
     totals = np.bincount(sample.truth[rows[low]], weights[low])
     np.testing.assert_allclose(totals / totals.sum(), 0.25, atol=0.03)
+
+
+@pytest.mark.parametrize("species", [SPECIES, ("pi", "K")])
+def test_negative_weights_subtract_a_mislabelled_background(species):
+    signal = simulate(1000, 0, Settings(momentum_range=(3, 6)))
+    pions = Settings(momentum_range=(3, 6), species_mix=(0, 1, 0, 0))
+    peak, sideband = (simulate(400, seed, pions) | {"pdg": np.full(400, 321)} for seed in (1, 2))
+    events = concatenate([signal, peak, sideband])
+
+    def kaon_score_of_pions(**weight):
+        sample = sample_of(events | weight)
+        trees = boost(TreeSettings(20, 2, 0.3), sample, np.arange(16), species, 0)
+        true_pions = sample.features.table[:1000][signal["pdg"] == 211]
+        return booster_probabilities(trees, true_pions)[:, species.index("K")].mean()
+
+    assert kaon_score_of_pions() > 0.25
+    assert kaon_score_of_pions(weight=np.repeat([1.0, -1.0], [1400, 400])) < 0.15
+
+
+def test_a_model_at_chance_is_not_written(tmp_path, capsys):
+    events = simulate(600, 0)
+    events["pdg"] = np.random.default_rng(0).permutation(events["pdg"])
+    np.savez(tmp_path / "events.npz", **events)
+    command = f"""train pfrich --data {tmp_path}/events.npz --output {tmp_path}/models
+        --steps 1 --batch-size 4 --filters 2 --embedding-width 2 --rounds 2"""
+    assert main(command.split()) == 1
+    assert "cannot be told from chance" in capsys.readouterr().err
+    assert not (tmp_path / "models/pfrich").exists()
 
 
 def test_a_missing_species_is_named():

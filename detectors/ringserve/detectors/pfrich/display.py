@@ -1,7 +1,9 @@
-"""A pfRICH event, with the ring of each track's most probable species."""
+"""A pfRICH event, with the ring of each track's most probable species; and each species' angle."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
@@ -9,7 +11,7 @@ from numpy.typing import NDArray
 from ringserve.analysis.report.display import CIRCLE, Points
 from ringserve.analysis.report.rings import draw_rings
 from ringserve.batch import Arrays
-from ringserve.detectors.pfrich.geometry import SPECIES, Detector
+from ringserve.detectors.pfrich.geometry import MASSES, SPECIES, Detector, Table
 from ringserve.detectors.pfrich.tracing import expected_ring
 from ringserve.runtime import Pipeline
 
@@ -24,3 +26,10 @@ def draw(
 
     outline = detector.outer_back_radius * CIRCLE
     return draw_rings(left, right, pipeline, event, outputs, track, ring, outline)
+
+
+def expected_bands(pipeline: Pipeline, momenta: Table, conditions: Mapping[str, float]) -> Table:
+    """Return each species' Cherenkov angle in rad, [momenta, species]; NaN below threshold."""
+    index = conditions.get("refractive_index", pipeline.bundle.detector(Detector).refractive_index)
+    cos = np.hypot(momenta[:, None], MASSES) / (index * momenta[:, None])
+    return np.arccos(np.where(cos < 1, cos, np.nan))

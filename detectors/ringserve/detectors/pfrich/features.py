@@ -1,4 +1,4 @@
-"""Each track's status, tabular features and image, from the measured hits and tracks alone."""
+"""The table of features that the trees see, from the measured hits and tracks alone."""
 
 import math
 from typing import NamedTuple
@@ -6,19 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ringserve.batch import Batch, Floats, Ints, Status
-from ringserve.detectors.pfrich.geometry import MASSES, SPECIES, Optics, Table, inverse_beta
-from ringserve.detectors.pfrich.hits import Binning, Images, T, clean, histogram
-from ringserve.detectors.pfrich.photons import Track, photon_paths, track_at_aerogel
-from ringserve.detectors.pfrich.ring_fit import (
-    background_density,
-    fit_angle,
-    mark_compatible,
-    ring_at,
-    score_ring,
-)
-from ringserve.detectors.pfrich.tracing import acceptance
-from ringserve.jit.kernels import kernel
+from ringserve.batch import Floats, Ints, Status
+from ringserve.detectors.pfrich.geometry import SPECIES, Table, saturation
+from ringserve.detectors.pfrich.hits import T
+from ringserve.detectors.pfrich.images import Images
+from ringserve.detectors.pfrich.photons import Track
+from ringserve.jit.vectors import step_kernel
 
 PAPER_FEATURES = ("pt", "p", "eta", "theta", "phi", "cherenkov_angle", "mean_time", "hit_count")
 HYPOTHESIS_FEATURES = tuple(
@@ -52,105 +45,7 @@ def feature_names(embedding_width: int) -> tuple[str, ...]:
     return TABULAR_FEATURES + tuple(f"cnn_{column}" for column in range(embedding_width))
 
 
-@kernel
-def event_costs(hits: Ints, tracks: Ints, each_track: float, each_pixel: float) -> Table:
-    """Estimate each event's microseconds. Every track looks at every hit, and takes some."""
-    costs = np.empty(len(hits))
-    for event in range(len(hits)):
-        pixels = hits[event] if tracks[event] == 1 else min(hits[event], 12 + hits[event] / 50)
-        classifying = each_track + each_pixel * min(pixels, 500)
-        costs[event] = 0.2 * hits[event] * (tracks[event] + 0.5) + tracks[event] * classifying
-    return costs
-
-
-def compute_features(
-    optics: Optics, binning: Binning, batch: Batch, embedding_width: int = 0
-) -> Features:
-    """Reconstruct every track of a batch."""
-    rows, counts = batch.arrays, batch.counts
-    status, table, starts, pixels, values = describe_events(
-        optics,
-        binning,
-        (rows["hits"], counts["hits"], rows["tracks"], counts["tracks"]),
-        EMBEDDING + embedding_width,
-    )
-    return Features(status, table, Images(starts, pixels, values))
-
-
-@kernel
-def describe_events(
-    optics: Optics, binning: Binning, events: tuple[Floats, Ints, Floats, Ints], width: int
-) -> tuple[Ints, Floats, Ints, Ints, Floats]:
-    """Return the status, the table and the three arrays of the images."""
-    all_hits, hit_counts, tracks, track_counts = events
-    status, accepted = np.empty(len(tracks), np.int64), np.empty(len(tracks))
-    table = np.zeros((len(tracks), width), np.float32)
-    room = 0
-    for event in range(len(hit_counts)):
-        room += track_counts[event] * min(hit_counts[event], binning.size**2)
-    starts, pixels = np.zeros(len(tracks) + 1, np.int64), np.empty(room, np.int64)
-    values = np.empty(room, np.float32)
-
-    first_hit, first_track, lit = 0, 0, 0
-    for event in range(len(hit_counts)):
-        hits = clean(optics, binning, all_hits[first_hit : first_hit + hit_counts[event]])
-        rows = range(first_track, first_track + track_counts[event])
-        first_hit, first_track = first_hit + hit_counts[event], rows.stop
-        good_tracks = 0
-        for row in rows:
-            status[row], accepted[row] = judge(optics, track_at_aerogel(optics, tracks[row]))
-            good_tracks += status[row] == GOOD
-        paths, taken = np.empty((3 * len(hits), 5)), np.empty(len(hits), np.bool_)
-        for row in rows:
-            if status[row] == GOOD:
-                track = track_at_aerogel(optics, tracks[row])
-                for hit in range(len(hits)):
-                    taken[hit] = good_tracks == 1
-                own_paths = paths[: photon_paths(optics, track, hits, paths)]
-                describe_ring(optics, track, accepted[row], own_paths, taken, table[row])
-                describe_track(track, hits, taken, table[row])
-                lit += histogram(binning, hits, taken, pixels[lit:], values[lit:])
-            starts[row + 1] = lit
-    return status, table, starts, pixels[:lit], values[:lit]
-
-
-@kernel
-def judge(optics: Optics, track: Track) -> tuple[int, float]:
-    """Return a track's status, and the share of its light that is detected."""
-    if not (0 < track.momentum < math.inf and track.light_time < math.inf):
-        return NON_PHYSICAL, 0.0
-    if not optics.min_momentum <= track.momentum <= optics.max_momentum:
-        return OUT_OF_RANGE, 0.0
-    accepted = acceptance(optics, track.centre, track.axis) if track.axis[2] > 0 else 0.0
-    return (GOOD if accepted > 0 else NO_LIGHT), accepted
-
-
-@kernel
-def describe_ring(
-    optics: Optics,
-    track: Track,
-    accepted: float,
-    paths: Table,
-    taken: NDArray[np.bool_],
-    row: Floats,
-) -> None:
-    """Fill in the fitted angle and each species' features, and take the hits that fit any."""
-    background = background_density(optics, len(taken))
-    row[CHERENKOV_ANGLE] = fit_angle(optics, track, paths, background)
-    scores, best = np.empty(len(MASSES)), -math.inf
-    for species in range(len(MASSES)):
-        ring = ring_at(optics, track, inverse_beta(track.momentum, MASSES[species]))
-        mark_compatible(optics, ring, paths, taken)
-        score, row[RING_HITS + species] = score_ring(optics, ring, paths, background, accepted)
-        scores[species], best = score, max(best, score)
-    total = 0.0
-    for score in scores:
-        total += math.exp(score - best)
-    for species in range(len(MASSES)):
-        row[LOG_POSTERIOR + species] = scores[species] - best - math.log(total)
-
-
-@kernel
+@step_kernel
 def describe_track(track: Track, hits: Table, taken: NDArray[np.bool_], row: Floats) -> None:
     """Fill in the kinematics, and the number and mean time of the track's hits."""
     sin_theta = max(math.sqrt(track.axis[0] ** 2 + track.axis[1] ** 2), 1e-9)
@@ -165,3 +60,30 @@ def describe_track(track: Track, hits: Table, taken: NDArray[np.bool_], row: Flo
             count, total_time = count + 1, total_time + hits[hit, T]
     row[HIT_COUNT] = count
     row[MEAN_TIME] = total_time / count if count else math.nan
+
+
+@step_kernel
+def describe_species(log_likelihoods: Table, ring_hits: Table, row: Floats) -> None:
+    """Fill in each species' posterior and the hits on its ring."""
+    best, total = -math.inf, 0.0
+    for score in log_likelihoods:
+        best = max(best, score)
+    for score in log_likelihoods:
+        total += math.exp(score - best)
+    for species in range(len(log_likelihoods)):
+        row[LOG_POSTERIOR + species] = log_likelihoods[species] - best - math.log(total)
+        row[RING_HITS + species] = ring_hits[species]
+
+
+@step_kernel
+def move_to_index(index: float, trained_index: float, row: Floats) -> None:
+    """Rewrite a row as the like track would look in the aerogel that the trees were trained on.
+
+    sin²(theta) / sin²(theta_max) = 1 - m² / (p² (n² - 1)). So with p sqrt(n² - 1) and that ratio
+    held, every species keeps its threshold and its place among the others.
+    """
+    stretch = math.sqrt((index**2 - 1) / (trained_index**2 - 1))
+    row[PT] *= stretch
+    row[MOMENTUM] *= stretch
+    sin = math.sin(row[CHERENKOV_ANGLE]) * math.sqrt(saturation(trained_index) / saturation(index))
+    row[CHERENKOV_ANGLE] = math.asin(sin)

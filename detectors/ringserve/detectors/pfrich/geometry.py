@@ -27,6 +27,7 @@ _MAY_BE_ZERO = (
     "theta_scattering",
     "phi_scattering",
 )
+_ANY_SIGN = ("shift_x", "shift_y", "start_time")
 # With no background at all, one hit off the ring would rule a species out.
 _FEWEST_STRAY_HITS = 0.01
 
@@ -42,11 +43,14 @@ class Cone(NamedTuple):
 
 
 class Optics(NamedTuple):
-    """A `Detector` in the form that kernels take."""
+    """A `Detector` in the form that kernels take. Conditions replace the first five fields."""
 
     mean_index: float
-    index_spread: float
     max_yield: float
+    shift_x: float
+    shift_y: float
+    start_time: float
+    index_spread: float
     aerogel_distance: float
     thickness: float
     gap: float
@@ -75,6 +79,9 @@ class Detector:
     refractive_index: float = setting(1.0405, "Mean refractive index of the aerogel")
     index_spread: float = setting(0.0009, "Spread of the index from photon to photon")
     max_yield: float = setting(17.5, "Photons at the speed of light, before any loss")
+    shift_x: float = setting(0.0, "Added to a track's x to bring it onto its light, in mm")
+    shift_y: float = setting(0.0, "Added to a track's y to bring it onto its light, in mm")
+    start_time: float = setting(0.0, "Time of the collision on the hits' clock, in ns")
     aerogel_distance: float = setting(1243.0, "From the origin to the aerogel's front face, in mm")
     aerogel_thickness: float = setting(25.0, "Thickness of the aerogel, in mm")
     gap: float = setting(412.0, "From the aerogel's back face to the sensors, in mm")
@@ -105,7 +112,10 @@ class Detector:
         object.__setattr__(self, "tile_rows", tuple(self.tile_rows))
         for name, value in vars(self).items():
             may_be_zero = name in _MAY_BE_ZERO
-            if name != "tile_rows" and not (0 < value < math.inf or (may_be_zero and value == 0)):
+            if name in _ANY_SIGN:
+                if not math.isfinite(value):
+                    raise UsageError(f"{name} must be finite, not {value}")
+            elif name != "tile_rows" and not (0 < value < math.inf or (may_be_zero and value == 0)):
                 lowest = "0 or more" if may_be_zero else "positive"
                 raise UsageError(f"{name} must be finite and {lowest}, not {value}")
         for small, large in (
@@ -127,13 +137,21 @@ class Detector:
             )
 
     @property
+    def is_offset(self) -> bool:
+        """Whether it has a shift or a start time, which a bundle of format 1 cannot express."""
+        return any(getattr(self, name) for name in _ANY_SIGN)
+
+    @property
     def optics(self) -> Optics:
         """The constants for kernels. Build them once, not for every request."""
         disc = math.pi * self.outer_back_radius**2
         return Optics(
             mean_index=float(self.refractive_index),
-            index_spread=float(self.index_spread),
             max_yield=float(self.max_yield),
+            shift_x=float(self.shift_x),
+            shift_y=float(self.shift_y),
+            start_time=float(self.start_time),
+            index_spread=float(self.index_spread),
             aerogel_distance=float(self.aerogel_distance),
             thickness=float(self.aerogel_thickness),
             gap=float(self.gap),
@@ -172,9 +190,15 @@ def cherenkov_angle(index: float, slowness: float) -> float:
 
 
 @kernel
+def saturation(index: float) -> float:
+    """sin²(theta_max) = 1 - 1 / n², to which the yield of a fast particle is proportional."""
+    return 1 - 1 / index**2
+
+
+@kernel
 def mean_yield(optics: Optics, angle: float) -> float:
     """N = N_max sin²(theta) / sin²(theta_max), before mirror and dead-area losses."""
-    return optics.max_yield * math.sin(angle) ** 2 / (1 - 1 / optics.mean_index**2)
+    return optics.max_yield * math.sin(angle) ** 2 / saturation(optics.mean_index)
 
 
 @kernel

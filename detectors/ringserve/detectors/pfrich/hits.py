@@ -1,66 +1,17 @@
-"""Clean an event's hits, and bin a track's share of them into a sparse image."""
+"""Clean an event's hits, and put them in an order that does not depend on the caller's."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ringserve.batch import Floats, Ints, UsageError, setting
+from ringserve.batch import Floats
 from ringserve.detectors.pfrich.geometry import Optics, Table, tile_centre
+from ringserve.detectors.pfrich.images import Binning, pixel_of
 from ringserve.jit.kernels import kernel
-
-SCALINGS = ("counts", "binary", "sum", "max")
-COUNTS, BINARY, SUM, MAX = range(len(SCALINGS))
+from ringserve.jit.vectors import inner_kernel, step_kernel
 
 # The columns of a table of clean hits.
 X, Y, T, PIXEL = range(4)
-
-
-class Binning(NamedTuple):
-    """An `ImageRecipe` in the form that kernels take."""
-
-    size: int
-    rows_are_y: bool
-    scaling: int
-
-
-@dataclass(frozen=True)
-class ImageRecipe:
-    """How hits become an image, which spans plus and minus the detector's `max_hit_radius`."""
-
-    image_size: int = setting(64, "Bins along each side of the image")
-    image_rows: Literal["x", "y"] = setting("y", "What the rows follow; np.histogram2d(x, y) has x")
-    image_scaling: Literal["counts", "binary", "sum", "max"] = setting(
-        "counts", "Pixels as counts, 0 or 1, or over their sum or max"
-    )
-
-    def __post_init__(self) -> None:
-        if not 8 <= self.image_size <= 256:
-            raise UsageError(f"image_size must lie in 8-256, not {self.image_size}")
-
-    @property
-    def binning(self) -> Binning:
-        """The recipe for kernels."""
-        scaling = SCALINGS.index(self.image_scaling)
-        return Binning(self.image_size, self.image_rows == "y", scaling)
-
-
-class Images(NamedTuple):
-    """Sparse images: image i lights ``pixels[starts[i]:starts[i + 1]]``, in raster order."""
-
-    starts: Ints
-    pixels: Ints
-    values: Floats
-
-    def dense(self, rows: Ints, size: int) -> Floats:
-        """Return the images numbered `rows` as an array [rows, 1, size, size]."""
-        images = np.zeros((len(rows), size * size), np.float32)
-        for image, row in zip(images, rows, strict=True):
-            lit = slice(self.starts[row], self.starts[row + 1])
-            image[self.pixels[lit]] = self.values[lit]
-        return images.reshape(len(rows), 1, size, size)
 
 
 @kernel
@@ -71,25 +22,18 @@ def clean(optics: Optics, binning: Binning, hits: Floats) -> Table:
     """
     kept, count = np.empty((len(hits), 4)), 0
     for row in range(len(hits)):
-        x, y, t = np.float64(hits[row, X]), np.float64(hits[row, Y]), np.float64(hits[row, T])
+        x, y = np.float64(hits[row, X]), np.float64(hits[row, Y])
+        t = np.float64(hits[row, T]) - optics.start_time
         inside = x * x + y * y < optics.max_hit_radius**2 and abs(t) < optics.time_gate
-        if inside and not math.isnan(tile_centre(optics, x, y)[0]):
-            bin_x, bin_y = bin_of(optics, binning, x), bin_of(optics, binning, y)
-            down, across = (bin_y, bin_x) if binning.rows_are_y else (bin_x, bin_y)
+        if inside and not (binning.tiles_only and math.isnan(tile_centre(optics, x, y)[0])):
             kept[count, X], kept[count, Y], kept[count, T] = x, y, t
-            kept[count, PIXEL] = down * binning.size + across
+            kept[count, PIXEL] = pixel_of(binning, x, y)
             count += 1
     shell_sort(kept[:count])
     return kept[:count]
 
 
-@kernel
-def bin_of(optics: Optics, binning: Binning, position: float) -> int:
-    """Return the bin of a coordinate that is inside the radial cut."""
-    return min(int((position / optics.max_hit_radius + 1) * binning.size / 2), binning.size - 1)
-
-
-@kernel
+@step_kernel
 def shell_sort(hits: Table) -> None:
     """Sort by pixel, x, y and t, as numba has no lexsort."""
     gap = len(hits)
@@ -104,30 +48,10 @@ def shell_sort(hits: Table) -> None:
                 row -= gap
 
 
-@kernel
+@inner_kernel
 def precedes(hits: Table, one: int, other: int) -> bool:
     """Whether one hit sorts before another."""
     for column in (PIXEL, X, Y):
         if hits[one, column] != hits[other, column]:
             return bool(hits[one, column] < hits[other, column])
     return bool(hits[one, T] < hits[other, T])
-
-
-@kernel
-def histogram(
-    binning: Binning, hits: Table, taken: NDArray[np.bool_], pixels: Ints, values: Floats
-) -> int:
-    """Write the lit pixels of the `taken` hits and their values, and return how many there are."""
-    lit, total, peak = 0, 0.0, 0.0
-    for row in range(len(hits)):
-        if taken[row]:
-            if lit == 0 or pixels[lit - 1] != hits[row, PIXEL]:
-                pixels[lit], values[lit] = int(hits[row, PIXEL]), 0
-                lit += 1
-            values[lit - 1] += 1
-            total, peak = total + 1, max(peak, values[lit - 1])
-    if binning.scaling != COUNTS:
-        divisor = total if binning.scaling == SUM else peak
-        for row in range(lit):
-            values[row] = 1 if binning.scaling == BINARY else values[row] / divisor
-    return lit

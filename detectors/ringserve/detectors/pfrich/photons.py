@@ -19,6 +19,7 @@ from ringserve.detectors.pfrich.geometry import (
     cherenkov_angle,
 )
 from ringserve.jit.kernels import kernel
+from ringserve.jit.vectors import inner_kernel
 
 # The columns of a table of photon paths.
 HIT, ANGLE, SIGMA, EMISSION_TIME, SOLID_ANGLE = range(5)
@@ -40,7 +41,7 @@ class Track(NamedTuple):
 @kernel
 def track_at_aerogel(optics: Optics, row: NDArray[np.float32]) -> Track:
     """Read one row of `tracks`."""
-    x, y = np.float64(row[0]), np.float64(row[1])
+    x, y = np.float64(row[0]) + optics.shift_x, np.float64(row[1]) + optics.shift_y
     px, py, pz = np.float64(row[2]), np.float64(row[3]), np.float64(row[4])
     momentum = math.sqrt(px * px + py * py + pz * pz)
     distance = math.sqrt(x * x + y * y + (optics.aerogel_distance + optics.thickness / 2) ** 2)
@@ -48,7 +49,7 @@ def track_at_aerogel(optics: Optics, row: NDArray[np.float32]) -> Track:
     return Track((x, y, -optics.thickness / 2), axis, momentum, distance / LIGHT_SPEED)
 
 
-@kernel
+@inner_kernel
 def mirror_image(cone: Cone, source: Vector, hit: Vector) -> Vector:
     """Unfold one reflection: return the hit's image in the mirror, or NaN if there is none.
 
@@ -81,7 +82,7 @@ def mirror_image(cone: Cone, source: Vector, hit: Vector) -> Vector:
     return math.nan, math.nan, math.nan
 
 
-@kernel
+@inner_kernel
 def aim(optics: Optics, source: Vector, target: Vector) -> tuple[Vector, float, float]:
     """Return the direction in the aerogel that refracts to `target`, and both path lengths.
 
@@ -98,7 +99,7 @@ def aim(optics: Optics, source: Vector, target: Vector) -> tuple[Vector, float, 
     return (ux, uy, forward), -source[2] / forward, apparent * target[2] / depth
 
 
-@kernel
+@inner_kernel
 def angle_resolution(optics: Optics, track: Track, cos: float, distance: float) -> float:
     """Add in quadrature the errors from emission depth, index, pixels and tracking."""
     sin_squared = max(1 - cos * cos, 1e-3)

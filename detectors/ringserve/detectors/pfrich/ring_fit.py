@@ -17,6 +17,7 @@ from ringserve.detectors.pfrich.photons import (
     Track,
 )
 from ringserve.jit.kernels import kernel
+from ringserve.jit.vectors import inner_kernel, step_kernel
 
 COMPATIBLE_SIGMAS = 4.0
 SEED_BINS = 128
@@ -34,7 +35,7 @@ class Ring(NamedTuple):
     photons_per_radian: float
 
 
-@kernel
+@inner_kernel
 def ring_at(optics: Optics, track: Track, slowness: float) -> Ring:
     """Describe the ring of a particle whose 1 / beta is `slowness`."""
     angle = cherenkov_angle(optics.mean_index, slowness)
@@ -43,7 +44,7 @@ def ring_at(optics: Optics, track: Track, slowness: float) -> Ring:
     return Ring(angle, track.light_time * slowness, photons, photons / circumference)
 
 
-@kernel
+@inner_kernel
 def background_density(optics: Optics, hit_count: int) -> float:
     """Return the hits per mm² and ns that are not this track's.
 
@@ -53,7 +54,7 @@ def background_density(optics: Optics, hit_count: int) -> float:
     return optics.stray_density + max(hit_count - optics.max_yield, 0.0) / disc
 
 
-@kernel
+@inner_kernel
 def chi_squared(optics: Optics, ring: Ring, paths: Table, path: int) -> float:
     """Return how far a path is from a ring, in angle and in time."""
     angle = (paths[path, ANGLE] - ring.angle) / paths[path, SIGMA]
@@ -61,17 +62,23 @@ def chi_squared(optics: Optics, ring: Ring, paths: Table, path: int) -> float:
     return float(angle * angle + time * time)
 
 
-@kernel
+@inner_kernel
+def peak_density(optics: Optics, ring: Ring, paths: Table, path: int) -> float:
+    """Return `signal_density` for a path at exactly the ring's angle and time."""
+    gauss = 1 / (2 * math.pi * paths[path, SIGMA] * optics.time_resolution)
+    return float(ring.photons_per_radian * gauss * paths[path, SOLID_ANGLE])
+
+
+@inner_kernel
 def signal_density(optics: Optics, ring: Ring, paths: Table, path: int) -> float:
     """s = N / (2 pi sin(theta)) Gauss(angle) Gauss(time) dOmega/dA, per mm² and ns."""
     distance = chi_squared(optics, ring, paths, path)
     if distance > 50:
         return 0.0
-    gauss = math.exp(-distance / 2) / (2 * math.pi * paths[path, SIGMA] * optics.time_resolution)
-    return float(ring.photons_per_radian * gauss * paths[path, SOLID_ANGLE])
+    return peak_density(optics, ring, paths, path) * math.exp(-distance / 2)
 
 
-@kernel
+@step_kernel
 def score_ring(
     optics: Optics, ring: Ring, paths: Table, background: float, accepted: float
 ) -> tuple[float, float]:
@@ -87,7 +94,7 @@ def score_ring(
     return log_likelihood, ring_hits
 
 
-@kernel
+@inner_kernel
 def mark_compatible(optics: Optics, ring: Ring, paths: Table, taken: NDArray[np.bool_]) -> None:
     """Flag the hits that a ring could have made."""
     if ring.photons > 0:

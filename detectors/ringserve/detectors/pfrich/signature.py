@@ -1,7 +1,11 @@
 """What the pfRICH models take and return."""
 
-from ringserve.batch import Input, Output, Signature
+from dataclasses import replace
+
+from ringserve.batch import Condition, Input, Output, Signature
 from ringserve.detectors.pfrich.geometry import SPECIES
+
+TRACK_COLUMNS = ("x", "y", "px", "py", "pz")
 
 SIGNATURE = Signature(
     inputs=(
@@ -9,7 +13,7 @@ SIGNATURE = Signature(
         Input(
             "tracks",
             "track_counts",
-            ("x", "y", "px", "py", "pz"),
+            TRACK_COLUMNS,
             ("mm", "mm", "GeV", "GeV", "GeV"),
             max_per_event=1_000,
             finite=False,
@@ -21,4 +25,22 @@ SIGNATURE = Signature(
         Output("status", "tracks", dtype="int64"),
     ),
     truth=Output("pdg", "tracks", dtype="int64"),
+    conditions=(
+        Condition("refractive_index", 1.001, 1.5),
+        Condition("shift_x", -50.0, 50.0, "mm"),
+        Condition("shift_y", -50.0, 50.0, "mm"),
+        Condition("light", 0.1, 3.0),
+        # Up to here a float32 time keeps a picosecond.
+        Condition("start_time", -10_000.0, 10_000.0, "ns"),
+    ),
+    details=(Output("photons_seen", "tracks"), Output("photons_expected", "tracks")),
 )
+
+
+def with_track_columns(names: tuple[str, ...]) -> Signature:
+    """Return the signature of a model that takes further track columns, and no conditions."""
+    hits, tracks = SIGNATURE.inputs
+    tracks = replace(
+        tracks, columns=tracks.columns + names, units=tracks.units + ("",) * len(names)
+    )
+    return replace(SIGNATURE, inputs=(hits, tracks), conditions=())

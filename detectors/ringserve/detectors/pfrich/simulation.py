@@ -19,6 +19,7 @@ from ringserve.detectors.pfrich.geometry import (
     mean_yield,
     tile_centre,
 )
+from ringserve.detectors.pfrich.sensor_map import tiles_of_cells
 from ringserve.detectors.pfrich.tracing import advance, on_cone, trace
 from ringserve.jit.kernels import kernel
 
@@ -40,6 +41,10 @@ class Settings:
     extra_particles: float = setting(0.0, "Mean number of particles in an event beyond the first")
     tracked_fraction: float = setting(1.0, "Share of those further particles that have a track")
     momentum_error: float = setting(0.01, "Relative tracking error on the momentum")
+    light: float = setting(1.0, "The yield, as a share of the detector's")
+    start_time_spread: float = setting(0.0, "Further spread of the events' start times, in ns")
+    dead_tiles: float = setting(0.0, "Share of the sensor tiles that see nothing")
+    dead_tiles_seed: int = setting(0, "Chooses those tiles, whatever the events' seed")
 
     def __post_init__(self) -> None:
         momenta, etas, mix = self.momentum_range, self.eta_range, self.species_mix
@@ -53,6 +58,10 @@ class Settings:
             ("extra_particles", 500),
             ("tracked_fraction", 1),
             ("momentum_error", 1),
+            ("light", 10),
+            ("start_time_spread", 1000),
+            ("dead_tiles", 1),
+            ("dead_tiles_seed", 2**32),
         ):
             if not 0 <= getattr(self, name) <= most:
                 raise UsageError(f"{name} must lie in 0-{most}, not {getattr(self, name)}")
@@ -112,15 +121,16 @@ def simulate(events: int, seed: int, settings: Settings | None = None) -> Arrays
         phi=rng.uniform(-np.pi, np.pi, len(event)),
         slowness=np.hypot(1, np.take(MASSES, species) / momentum),
     )
-    sources = _photons(rng, detector, particles), _strays(rng, detector, particles)
+    sources = _photons(rng, settings, particles), _strays(rng, detector, particles)
     hits, owner = (np.concatenate(parts) for parts in zip(*sources, strict=True))
-    _digitise(detector.optics, hits)
-    seen = np.flatnonzero(np.isfinite(hits[:, 0]))
+    tiles = _digitise(detector.optics, hits)
+    seen = np.flatnonzero(np.isfinite(hits[:, 0]) & ~np.isin(tiles, dead_tiles(settings)))
     # Shuffled within each event, so that a hit's place says nothing of its origin.
     seen = seen[np.lexsort((rng.random(len(seen)), event[owner[seen]]))]
     hits, hit_event = hits[seen], event[owner[seen]]
     hits[:, 2] += rng.normal(0, detector.hit_time_resolution, len(hits))
-    hits[:, 2] += rng.normal(0, detector.start_time_resolution, events)[hit_event]
+    spread = math.hypot(detector.start_time_resolution, settings.start_time_spread)
+    hits[:, 2] += rng.normal(detector.start_time, spread, events)[hit_event]
 
     first = np.diff(event, prepend=-1) > 0
     tracked = first | (rng.random(len(event)) < settings.tracked_fraction)
@@ -133,13 +143,21 @@ def simulate(events: int, seed: int, settings: Settings | None = None) -> Arrays
     }
 
 
+def dead_tiles(settings: Settings) -> NDArray[np.complex128]:
+    """Return the centre of each dead tile, as x + iy."""
+    if not settings.dead_tiles:
+        return np.empty(0, complex)
+    tiles = np.unique(tiles_of_cells(settings.detector.optics))
+    tiles = np.random.default_rng(settings.dead_tiles_seed).permutation(tiles[~np.isnan(tiles)])
+    return tiles[: round(settings.dead_tiles * len(tiles))]
+
+
 def _photons(
-    rng: np.random.Generator, detector: Detector, particles: _Particles
+    rng: np.random.Generator, settings: Settings, particles: _Particles
 ) -> tuple[Table, Ints]:
-    optics = detector.optics
-    owner = np.repeat(
-        np.arange(len(particles.phi)), rng.poisson(_mean_yields(optics, particles.slowness))
-    )
+    optics = settings.detector.optics
+    yields = settings.light * _mean_yields(optics, particles.slowness)
+    owner = np.repeat(np.arange(len(yields)), rng.poisson(yields))
     count = len(owner)
     draws = [
         particles.theta[owner],
@@ -193,15 +211,18 @@ def _strays(
 
 
 @kernel
-def _digitise(optics: Optics, hits: Table) -> None:
-    """Move each hit to its pixel's centre, or to NaN if it is on no tile."""
+def _digitise(optics: Optics, hits: Table) -> NDArray[np.complex128]:
+    """Move each hit to its pixel's centre, or to NaN if it is on no tile, and return its tile."""
+    tiles = np.empty(len(hits), np.complex128)
     last_pixel = math.ceil(optics.tile_width / optics.pixel) - 1
     for row in range(len(hits)):
         centre = tile_centre(optics, hits[row, 0], hits[row, 1])
+        tiles[row] = complex(centre[0], centre[1])
         for axis in range(2):
             edge = centre[axis] - optics.tile_width / 2
             pixel = np.floor((hits[row, axis] - edge) / optics.pixel)
             hits[row, axis] = edge + (min(pixel, last_pixel) + 0.5) * optics.pixel
+    return tiles
 
 
 def _measure(
@@ -214,4 +235,6 @@ def _measure(
     radius = (detector.aerogel_distance + detector.aerogel_thickness / 2) * np.tan(theta)
     transverse = momentum * np.sin(theta)
     columns = [size * side(phi) for size in (radius, transverse) for side in (np.cos, np.sin)]
-    return np.stack([*columns, -momentum * np.cos(theta)], axis=1).astype(np.float32)
+    tracks = np.stack([*columns, -momentum * np.cos(theta)], axis=1)
+    tracks[:, :2] -= detector.shift_x, detector.shift_y
+    return tracks.astype(np.float32)

@@ -18,6 +18,7 @@ from ringserve.detectors.pfrich.geometry import (
     inverse_beta,
 )
 from ringserve.jit.kernels import kernel
+from ringserve.jit.vectors import inner_kernel
 
 MAX_REFLECTIONS = 8
 ACCEPTANCE_RAYS = 12
@@ -42,7 +43,7 @@ def on_cone(axis: Vector, angle: float, azimuth: float) -> Vector:
     return u + ax * along, v + ay * along, depth * math.cos(angle) - ax * u - ay * v
 
 
-@kernel
+@inner_kernel
 def distance_to(cone: Cone, outwards: bool, point: Vector, direction: Vector) -> float:
     """Solve x² + y² = (radius + slope depth)² along a ray; infinite if it never crosses."""
     radius, growth = cone.radius + cone.slope * point[2], cone.slope * direction[2]
@@ -55,7 +56,7 @@ def distance_to(cone: Cone, outwards: bool, point: Vector, direction: Vector) ->
     return distance if distance > 1e-6 else math.inf
 
 
-@kernel
+@inner_kernel
 def reflect(cone: Cone, point: Vector, direction: Vector) -> Vector:
     """d' = d - 2 (d.N) N / N², with N = (cos(phi), sin(phi), -slope)."""
     radius = math.sqrt(point[0] ** 2 + point[1] ** 2)
@@ -65,7 +66,7 @@ def reflect(cone: Cone, point: Vector, direction: Vector) -> Vector:
     return dx - twice * cos, dy - twice * sin, depth + twice * cone.slope
 
 
-@kernel
+@inner_kernel
 def advance(point: Vector, direction: Vector, distance: float) -> Vector:
     """Move along a ray."""
     return (
@@ -139,8 +140,9 @@ def expected_ring(
     ndarray of shape (points, 2)
         x and y in order of azimuth; NaN where the light is lost or there is none.
     """
-    x, y, px, py, pz = (float(value) for value in np.asarray(track))
+    x, y, px, py, pz = (float(value) for value in np.asarray(track)[:5])
     optics, momentum = detector.optics, math.hypot(px, py, pz)
+    centre = (x + optics.shift_x, y + optics.shift_y, -optics.thickness / 2)
     ring = np.full((points, 2), np.nan)
     if not (pz < 0 and math.isfinite(momentum)):
         return ring
@@ -151,7 +153,5 @@ def expected_ring(
         axis = (px / momentum, py / momentum, -pz / momentum)
         for row, azimuth in enumerate(np.linspace(0, 2 * np.pi, points)):
             direction = on_cone(axis, angle, azimuth)
-            ring[row] = trace(optics, (x, y, -optics.thickness / 2), direction, optics.mean_index)[
-                :2
-            ]
+            ring[row] = trace(optics, centre, direction, optics.mean_index)[:2]
     return ring

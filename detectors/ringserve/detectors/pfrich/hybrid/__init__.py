@@ -9,6 +9,7 @@ MODEL = ModelFamily(
     train=f"{__name__}.train.command",
     export=f"{__name__}.export.command",
     simulate="ringserve.detectors.pfrich.simulation",
+    calibrate="ringserve.detectors.pfrich.calibration.command",
     display="ringserve.detectors.pfrich.display",
     detector="pfrich",
     shipped=Path(__file__).parent / "shipped" / "pfrich",

@@ -4,9 +4,9 @@ import numpy as np
 
 from ringserve.batch import Floats, Ints, offsets
 from ringserve.detectors.pfrich.features import EMBEDDING
-from ringserve.detectors.pfrich.hits import Images
 from ringserve.detectors.pfrich.hybrid.sparse import SparseNetwork, read_sparse_network
 from ringserve.detectors.pfrich.hybrid.sparse_kernels import embed_sparse
+from ringserve.detectors.pfrich.images import Images
 from ringserve.runtime.engines import Engine
 
 INPUT = "images"
@@ -29,15 +29,21 @@ class Encoder:
     at_once
         The images in one call of ``dense``. A matrix product rounds by its number of rows, which
         trees amplify, so only 1 makes a track's answer quite independent of its neighbours.
+    patterns
+        Whether the sparse form may tabulate small patterns of hits, which rounds differently.
     """
 
-    def __init__(self, model: bytes | None, dense: Engine, size: int, at_once: int = 1) -> None:
+    def __init__(
+        self, model: bytes | None, dense: Engine, size: int, at_once: int = 1, patterns: bool = True
+    ) -> None:
         self.dense, self.size, self.at_once = dense, size, at_once
         self.busy_pixels = int(BUSY_SHARE * size * size)
         probes = probe_images(size)
-        (expected,) = dense.run({INPUT: probes.dense(np.arange(len(probes.starts) - 1), size)})
+        expected = np.concatenate(
+            [self._run_dense(probes, np.array([row])) for row in range(len(probes.starts) - 1)]
+        )
         self.width: int = expected.shape[1]
-        sparse = read_sparse_network(model, size) if model else None
+        sparse = read_sparse_network(model, size, patterns) if model else None
         self.sparse = sparse if sparse and _reproduces(sparse, probes, expected) else None
 
     def embed(self, images: Images, table: Floats) -> None:
@@ -51,7 +57,10 @@ class Encoder:
     def _embed_dense(self, images: Images, rows: Ints, table: Floats) -> None:
         for first in range(0, len(rows), self.at_once):
             piece = rows[first : first + self.at_once]
-            table[piece, EMBEDDING:] = self.dense.run({INPUT: images.dense(piece, self.size)})[0]
+            table[piece, EMBEDDING:] = self._run_dense(images, piece)
+
+    def _run_dense(self, images: Images, rows: Ints) -> Floats:
+        return self.dense.run({INPUT: images.dense(rows, self.size)})[0]
 
 
 def probe_images(size: int) -> Images:

@@ -1,30 +1,22 @@
 """Hits and tracks to features, an embedding and probabilities."""
 
 import logging
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ringserve.batch import UNLIMITED, Arrays, Batch, BundleError, Floats, Ints, UsageError, quoted
-from ringserve.detectors.pfrich.answers import answers
-from ringserve.detectors.pfrich.features import (
-    GOOD,
-    Features,
-    compute_features,
-    event_costs,
-    feature_names,
-)
-from ringserve.detectors.pfrich.geometry import SPECIES, Detector
-from ringserve.detectors.pfrich.hits import ImageRecipe
+from ringserve.detectors.pfrich.features import GOOD, Features, feature_names
+from ringserve.detectors.pfrich.geometry import SPECIES
 from ringserve.detectors.pfrich.hybrid.encoder import INPUT, Encoder
-from ringserve.detectors.pfrich.signature import SIGNATURE
+from ringserve.detectors.pfrich.pipeline import CommonSettings, RingPipeline
+from ringserve.detectors.pfrich.reconstruction import Reconstruction
+from ringserve.detectors.pfrich.signature import TRACK_COLUMNS, with_track_columns
 from ringserve.runtime.bundle import Bundle
 from ringserve.runtime.engines import Placement
 from ringserve.runtime.forest import Forest, predict, read_forest
-from ringserve.runtime.pipeline import Pipeline, Trace
+from ringserve.runtime.pipeline import Trace
 
 logger = logging.getLogger(__name__)
 
@@ -47,48 +39,52 @@ def pair_file(first: str, second: str) -> str:
     return f"trees_{first}_{second}.onnx"
 
 
-@dataclass(frozen=True)
-class BundleSettings:
+@dataclass(frozen=True, kw_only=True)
+class BundleSettings(CommonSettings):
     """The `settings` of a manifest."""
 
-    image: ImageRecipe
     features: tuple[str, ...]
     """The trees' inputs, in order."""
     species: tuple[str, ...]
     """The trees' classes, in order."""
     share_below_threshold: bool
+    track_columns: tuple[str, ...] = ()
+    """The caller's own columns, which follow ours in `tracks`."""
     pairs: tuple[tuple[str, str], ...] = ()
     """The species between which the bundle has a dedicated classifier."""
     feature_importance: dict[str, float] = field(default_factory=dict)
 
 
-class PfrichPipeline(Pipeline):
+class PfrichPipeline(RingPipeline):
     """The `pfrich` model."""
 
-    signature = SIGNATURE
     may_differ = 0.02  # A row that sits on a tree's split can flip with another rounding.
 
     def __init__(self, bundle: Bundle, placement: Placement) -> None:
         super().__init__(bundle, placement)
         self.settings = settings = bundle.settings(BundleSettings)
-        self.optics, self.binning = bundle.detector(Detector).optics, settings.image.binning
         self.encoder = self._open_encoder()
-        self.columns = _positions(settings.features, feature_names(self.encoder.width))
+        sparse = self.encoder.sparse is not None
+        self.track_cost, self.pixel_cost = (TREES_COST, PIXEL_COST) if sparse else (DENSE_COST, 0.0)
+        computed = feature_names(self.encoder.width)
+        sent = TRACK_COLUMNS + settings.track_columns
+        self.columns = _positions(settings.features, computed + sent)
+        self._reads_tracks = bool(self.columns.max() >= len(computed))
+        if self._reads_tracks or settings.track_columns:
+            # Nothing here knows how a condition would change what the caller computed.
+            self.signature, self.bundle_format = with_track_columns(settings.track_columns), 2
         self.forest = self._open_forest(TREES)
+        self.runs_on[TREES] = "kernel"
         self._pair_forests: dict[str, Forest] = {}
         self.species = _positions(settings.species, SPECIES)
         if len(self.species) != len(self.forest.base_margins):
             raise BundleError(f"the trees of {bundle.path} do not have one class a species")
-        self.dark_slowness = self.optics.mean_index if settings.share_below_threshold else math.inf
-
-    def cost(self, batch: Batch) -> NDArray[np.float64]:
-        rates = (TREES_COST, PIXEL_COST) if self.encoder.sparse else (DENSE_COST, 0.0)
-        return event_costs(batch.counts["hits"], batch.counts["tracks"], *rates)
+        if settings.share_below_threshold:
+            self.dark_slowness = self.method.trained_index
 
     def compute(self, batch: Batch, trace: Trace) -> Arrays:
-        features = self._describe(batch, trace)
-        shares = predict(*self.forest, features.table)
-        outputs = answers(features, shares, self.species, self.dark_slowness)
+        found = self._describe(batch, trace)
+        outputs = self.outputs(found, predict(*self.forest, found.features.table), batch.details)
         trace.inference_done()
         return outputs
 
@@ -98,7 +94,7 @@ class PfrichPipeline(Pipeline):
         ``features(...).table[:, pipeline.columns]`` is their input, in the order of
         ``pipeline.settings.features``.
         """
-        return self._describe(self.admit(arrays, UNLIMITED), Trace())
+        return self._describe(self.admit(arrays, UNLIMITED), Trace()).features
 
     def separate(self, first: str, second: str, **arrays: Any) -> Floats:
         """Run a dedicated classifier: "e" against "pi", or "pi" against "K".
@@ -124,21 +120,29 @@ class PfrichPipeline(Pipeline):
         if file not in self._pair_forests:
             self._pair_forests[file] = self._open_forest(file)
         features = self.features(**arrays)
-        shares = predict(*self._pair_forests[file], features.table)
-        shares[features.status != GOOD] = 0.5
-        return shares[:, ::-1] if backwards else shares
+        scores = predict(*self._pair_forests[file], features.table)
+        floor = self.safeguards.min_probability
+        scores = floor + (1 - 2 * floor) * scores
+        scores[features.status != GOOD] = 0.5
+        return scores[:, ::-1] if backwards else scores
 
-    def _describe(self, batch: Batch, trace: Trace) -> Features:
-        features = compute_features(self.optics, self.binning, batch, self.encoder.width)
-        trace.features_done()
+    def _describe(self, batch: Batch, trace: Trace) -> Reconstruction:
+        found = self.reconstruct(batch, trace, self.encoder.width)
+        features = found.features
         self.encoder.embed(features.images, features.table)
-        return features
+        if self._reads_tracks:
+            table = np.hstack([features.table, batch.arrays["tracks"]])
+            return found._replace(features=features._replace(table=table))
+        return found
 
     def _open_encoder(self) -> Encoder:
-        size = self.binning.size
+        size = self.settings.image.image_size
         if not self.offloads(USUAL_BATCH * SPARSE_COST):
-            encoder = Encoder(self.bundle.read(ENCODER), self.engine(ENCODER), size)
+            # A bundle of format 1 keeps its last digits, which can decide a tree's split.
+            graph, patterns = self.bundle.read(ENCODER), self.bundle_format > 1
+            encoder = Encoder(graph, self.engine(ENCODER), size, patterns=patterns)
             if encoder.sparse:
+                self.runs_on[ENCODER] = "kernel"
                 return encoder
             if not self.offloads(USUAL_BATCH * DENSE_COST):
                 logger.warning("%s: the CNN has no sparse form and runs dense", self.bundle.name)
@@ -152,6 +156,8 @@ class PfrichPipeline(Pipeline):
 
 
 def _positions(names: tuple[str, ...], known: tuple[str, ...]) -> Ints:
-    if unknown := [name for name in names if name not in known]:
+    """Of two columns with one name, the later counts: the caller's own stands for ours."""
+    places = {name: place for place, name in enumerate(known)}
+    if unknown := [name for name in names if name not in places]:
         raise BundleError(f"the manifest's settings name {quoted(unknown[0])}, which is unknown")
-    return np.array([known.index(name) for name in names], np.int64)
+    return np.array([places[name] for name in names], np.int64)

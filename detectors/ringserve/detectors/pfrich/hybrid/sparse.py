@@ -1,6 +1,6 @@
 """Recognise the paper's kind of CNN in an ONNX graph, and prepare it for the sparse kernels."""
 
-import re
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -8,15 +8,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ringserve.batch import Floats
 from ringserve.detectors.pfrich.geometry import Table
-from ringserve.detectors.pfrich.hybrid.sparse_kernels import Head, Stage, vectors
-from ringserve.jit.vectors import WIDTH
-from ringserve.runtime.onnx_nodes import Node, read_nodes
+from ringserve.detectors.pfrich.hybrid.sparse_kernels import PATTERN_BASE, PATTERNS, Head, Stage
+from ringserve.jit.vectors import WIDTH, blocks_of
+from ringserve.runtime.onnx_nodes import Layer, read_layers
 
-_ARCHITECTURE = re.compile(
-    r"(Conv (Relu MaxPool|MaxPool Relu|Relu) )+"
-    r"(ReduceMean|GlobalAveragePool) (Gemm|MatMul) LayerNormalization"
-)
-_RESHAPING = {"Concat", "Constant", "Flatten", "Identity", "Reshape", "Shape", "Squeeze"}
+# Concat builds the shape of a Reshape.
+_AFTER_A_CONVOLUTION = {"Relu", "MaxPool", "ReduceMean", "GlobalAveragePool", "Concat"}
 
 
 class SparseNetwork(NamedTuple):
@@ -26,34 +23,41 @@ class SparseNetwork(NamedTuple):
     head: Head
 
 
-def read_sparse_network(model: bytes, size: int) -> SparseNetwork | None:
+def read_sparse_network(model: bytes, size: int, patterns: bool) -> SparseNetwork | None:
     """Take the weights from an ONNX file; None if it is another architecture.
 
     This reads operators and shapes, not strides or wiring: compare the result with the graph.
     """
-    nodes = [node for node in read_nodes(model) if node.operator not in _RESHAPING]
-    operators = [node.operator for node in nodes]
-    if not _ARCHITECTURE.fullmatch(" ".join(operators)):
+    before, layers = read_layers(model)
+    if set(before) - {"Concat"} or len(layers) < 3:
         return None
-    stages, empty = [], np.zeros((size, size, 1))
-    for index, node in enumerate(nodes):
-        if node.operator == "Conv":
-            pool = 2 if "MaxPool" in operators[index + 1 : index + 3] else 1
-            filters = node.weights[0].shape[1:] if node.weights else ()
-            if filters != (empty.shape[2], 3, 3) or len(empty) < pool:
-                return None
-            stage, empty = _stage(node, pool, empty)
-            stages.append(stage)
-    head = _head(nodes[-2], nodes[-1], empty)
-    return SparseNetwork(tuple(stages), head) if head else None
+    *convolutions, projection, norm = layers
+    if (projection.kind, projection.then, norm.kind, norm.then) != ("dense", [], "norm", []):
+        return None
+    stages: list[Stage] = []
+    empty = np.zeros((size, size, 1))
+    for layer in convolutions:
+        pool = 2 if "MaxPool" in layer.then else 1
+        known = "Relu" in layer.then and _AFTER_A_CONVOLUTION.issuperset(layer.then)
+        if not known or layer.weights.shape[1:] != (empty.shape[2], 3, 3) or len(empty) < pool:
+            return None
+        tabulated = patterns and len(stages) == 1 and stages[0].pool == 2
+        stage, empty = _stage(layer, pool, empty, convolutions[0] if tabulated else None)
+        stages.append(stage)
+    if projection.weights.shape != (empty.shape[2], len(norm.weights)):
+        return None
+    return SparseNetwork(tuple(stages), _head(projection, norm, empty))
 
 
-def _stage(convolution: Node, pool: int, empty: Table) -> tuple[Stage, Table]:
-    """Return a stage, and its output for the empty image, whose input to it is `empty`."""
-    filters, *bias = convolution.weights
+def _stage(convolution: Layer, pool: int, empty: Table, first: Layer | None) -> tuple[Stage, Table]:
+    """Return a stage, and its output for the empty image, whose input to it is `empty`.
+
+    Given the `first` convolution, the stage also takes that one's patterns.
+    """
+    filters = convolution.weights
     size, side, channels = len(empty), len(empty) // pool, len(filters)
     windows = sliding_window_view(np.pad(empty, ((1, 1), (1, 1), (0, 0))), (3, 3), axis=(0, 1))
-    sums = np.tensordot(windows, filters, axes=((2, 3, 4), (1, 2, 3))) + sum(bias)
+    sums = np.tensordot(windows, filters, axes=((2, 3, 4), (1, 2, 3))) + convolution.bias
     blocks = sums[: side * pool, : side * pool].reshape(side, pool, side, pool, channels)
     blocks = blocks.swapaxes(1, 2).reshape(side * side, pool * pool, channels).astype(np.float32)
     output = blocks.max(axis=1, keepdims=True).clip(min=0)
@@ -62,22 +66,32 @@ def _stage(convolution: Node, pool: int, empty: Table) -> tuple[Stage, Table]:
     _, distinct, kinds = np.unique(as_bytes, return_index=True, return_inverse=True)
     # A site feeds the neighbour on its left through the filter's right-hand column.
     weights = filters[:, :, ::-1, ::-1].transpose(1, 2, 3, 0)
-    stage = Stage(size, pool, _grouped(weights), kinds.astype(np.int32), _grouped(table[distinct]))
+    first_pattern = len(weights) if first else 0
+    if first:
+        weights = np.concatenate([weights, np.tensordot(_pattern_changes(first), weights, 1)])
+    empties = _grouped(table[distinct])
+    stage = Stage(size, pool, _grouped(weights), kinds.astype(np.int32), empties, first_pattern)
     return stage, output.reshape(side, side, channels).astype(np.float64)
 
 
-def _head(projection: Node, norm: Node, empty: Table) -> Head | None:
-    if not (projection.weights and norm.weights):
-        return None
-    (matrix, *bias), (scale, *shift) = projection.weights, norm.weights
-    matrix = matrix.T if projection.attributes.get("transB") else matrix
-    if matrix.shape != (empty.shape[2], scale.size):
-        return None
+def _pattern_changes(first: Layer) -> Table:
+    """Return how each pattern of hits changes its block of the first stage: [pattern, channel]."""
+    filters = np.pad(first.weights[:, 0, ::-1, ::-1], ((0, 0), (1, 1), (1, 1)))
+    responses = np.zeros((PATTERN_BASE, len(filters), 4))
+    # In the order of `find_patterns`: the corner of the hit's reach, then its place in the block.
+    for digit, (down, across, y, x) in enumerate(product((0, 2), (0, 2), (0, 1), (0, 1)), 1):
+        top, left = 1 + down - y, 1 + across - x
+        responses[digit] = filters[:, top : top + 2, left : left + 2].reshape(-1, 4)
+    sums = (responses[:, None] + responses).reshape(PATTERNS, -1, 4).max(axis=2) + first.bias
+    return np.asarray(sums.clip(min=0) - first.bias.clip(min=0))
+
+
+def _head(projection: Layer, norm: Layer, empty: Table) -> Head:
     return Head(
-        _floats(matrix / len(empty) ** 2),
-        _floats((empty.mean(axis=(0, 1)) @ matrix + sum(bias)).ravel()),
-        _floats(scale.ravel()),
-        _floats((np.zeros_like(scale) + sum(shift)).ravel()),
+        _floats(projection.weights / len(empty) ** 2),
+        _floats(empty.mean(axis=(0, 1)) @ projection.weights + projection.bias),
+        _floats(norm.weights),
+        _floats(norm.bias),
         float(norm.attributes.get("epsilon", 1e-5)),
     )
 
@@ -90,6 +104,6 @@ def _grouped(values: Floats) -> Floats:
     """Rearrange [..., channels] as [group, row, WIDTH], with zeros for channels beyond the last."""
     rows = values.reshape(-1, values.shape[-1])
     groups = np.pad(rows, ((0, 0), (0, -rows.shape[1] % WIDTH))).reshape(len(rows), -1, WIDTH)
-    aligned = vectors(groups.size // WIDTH).reshape(-1, len(rows), WIDTH)
+    aligned = blocks_of(groups.size // WIDTH).reshape(-1, len(rows), WIDTH)
     aligned[...] = groups.swapaxes(0, 1)
     return aligned

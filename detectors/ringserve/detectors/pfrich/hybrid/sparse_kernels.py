@@ -5,6 +5,9 @@ input. Hits change few sites, and at those sites the ReLU leaves many channels a
 
 Output channels go in *groups* of one vector. A group's weights stay in the first-level cache while
 all sites pass, and what a site adds to its nine neighbours stays in registers.
+
+Most blocks of the first stage see only one or two hits. What each such *pattern* adds to the second
+stage is tabulated as a further input channel, which stands for all the channels that it changes.
 """
 
 import math
@@ -15,9 +18,13 @@ from numpy.typing import NDArray
 
 from ringserve.batch import Floats, Ints
 from ringserve.jit.kernels import kernel
-from ringserve.jit.vectors import WIDTH, Vec16, at_least, full, inner_kernel, load, store
+from ringserve.jit.vectors import WIDTH, Vec16, at_least, blocks_of, full, inner_kernel, load, store
 
 TAPS = 9
+CORNERS = (0, 2, 6, 8)
+PATTERN_BASE = 17
+"""A pattern has a digit for each hit: 1 + its place among the 16 pixels that reach the block."""
+PATTERNS = PATTERN_BASE**2
 Indices = NDArray[np.int32]
 
 
@@ -33,6 +40,8 @@ class Stage(NamedTuple):
     empty: Floats
     """The empty image's convolution at each site of a block, then the block's output:
     [group, kind * (pool² + 1), WIDTH]."""
+    first_pattern: int
+    """The input channel of pattern 0, or 0 if `weights` has no patterns."""
 
 
 class Head(NamedTuple):
@@ -47,25 +56,38 @@ class Head(NamedTuple):
     epsilon: float
 
 
-@kernel
-def vectors(count: int) -> Floats:
-    """Allocate [count, WIDTH] on cache lines: a vector that straddles two costs two loads."""
-    memory = np.empty((count + 1) * WIDTH, np.float32)
-    skip = -(np.int64(memory.ctypes.data) // 4) % WIDTH
-    return memory[skip : skip + count * WIDTH].reshape(count, WIDTH)
+@inner_kernel
+def find_patterns(counts: Floats, targets: Indices, patterns: Ints) -> None:
+    """Give each block of a pooled first stage its pattern, or `PATTERNS` or more if it has none.
+
+    The four corners of a pixel's 3 x 3 reach lie in the four blocks that it touches.
+    """
+    for site in range(len(counts)):
+        for corner in range(len(CORNERS)):
+            target = targets[site, CORNERS[corner]] - 1
+            if target >= 0:
+                slot, digit = target >> 2, 1 + 4 * corner + (target & 3)
+                for _ in range(1 if counts[site] == 1 else 2 if counts[site] == 2 else 3):
+                    patterns[slot] = min(patterns[slot] * PATTERN_BASE + digit, PATTERNS)
 
 
 @kernel
-def list_changes(changes: Floats) -> tuple[Indices, Indices, Floats]:
+def list_changes(
+    changes: Floats, patterns: Ints, first_pattern: int
+) -> tuple[Indices, Indices, Floats]:
     """Keep what is not zero: where each site's entries start, their weights' rows and values."""
     starts = np.zeros(len(changes) + 1, np.int32)
     rows, values = np.empty(changes.size, np.int32), np.empty(changes.size, np.float32)
     count = np.uint32(0)
     for site in range(len(changes)):
-        for channel in range(changes.shape[1]):
-            value = changes[site, channel]
-            rows[count], values[count] = channel * TAPS, value
-            count = np.uint32(count + np.uint32(value != 0))
+        if 0 < patterns[site] < PATTERNS:
+            rows[count], values[count] = (first_pattern + patterns[site]) * TAPS, 1
+            count = np.uint32(count + 1)
+        else:
+            for channel in range(changes.shape[1]):
+                value = changes[site, channel]
+                rows[count], values[count] = channel * TAPS, value
+                count = np.uint32(count + np.uint32(value != 0))
         starts[site + 1] = count
     return starts, rows, values
 
@@ -96,43 +118,53 @@ def touch_blocks(stage: Stage, sites: Ints) -> tuple[Ints, Indices]:
 
 
 @inner_kernel
-def add_three(sums: Floats, rows: Indices, first: int, a: Vec16, b: Vec16, c: Vec16) -> None:
-    store(sums, rows[first], load(sums, rows[first]) + a)
-    store(sums, rows[first + 1], load(sums, rows[first + 1]) + b)
-    store(sums, rows[first + 2], load(sums, rows[first + 2]) + c)
+def add_to(sums: Floats, row: int, value: Vec16) -> None:
+    store(sums, row, load(sums, row) + value)
 
 
 @inner_kernel
 def convolve(
     weights: Floats, changes: tuple[Indices, Indices, Floats], targets: Indices, sums: Floats
 ) -> None:
-    """Add one group's share of each site's changes to the nine sites around it."""
+    """Add one group's share of each site's changes to the nine sites around it.
+
+    That takes two passes, as nine vectors do not fit in the registers of AVX2.
+    """
     starts, rows, values = changes
     for site in range(len(targets)):
+        first, last = np.uint32(starts[site]), np.uint32(starts[site + 1])
         nw = n = ne = w = here = e = sw = s = se = full(0.0)
-        for entry in range(np.uint32(starts[site]), np.uint32(starts[site + 1])):
+        for entry in range(first, last):
             row, value = rows[entry], full(values[entry])
             nw += value * load(weights, row)
             n += value * load(weights, row + 1)
             ne += value * load(weights, row + 2)
             w += value * load(weights, row + 3)
             here += value * load(weights, row + 4)
+        add_to(sums, targets[site, 0], nw)
+        add_to(sums, targets[site, 1], n)
+        add_to(sums, targets[site, 2], ne)
+        add_to(sums, targets[site, 3], w)
+        add_to(sums, targets[site, 4], here)
+        for entry in range(first, last):
+            row, value = rows[entry], full(values[entry])
             e += value * load(weights, row + 5)
             sw += value * load(weights, row + 6)
             s += value * load(weights, row + 7)
             se += value * load(weights, row + 8)
-        add_three(sums, targets[site], 0, nw, n, ne)
-        add_three(sums, targets[site], 3, w, here, e)
-        add_three(sums, targets[site], 6, sw, s, se)
+        add_to(sums, targets[site, 5], e)
+        add_to(sums, targets[site, 6], sw)
+        add_to(sums, targets[site, 7], s)
+        add_to(sums, targets[site, 8], se)
 
 
 @kernel
-def run_stage(stage: Stage, sites: Ints, changes: Floats) -> tuple[Ints, Floats]:
-    """From the changed sites of a stage's input and their changes, to those of its output."""
+def run_stage(
+    stage: Stage, entries: tuple[Indices, Indices, Floats], blocks: Ints, targets: Indices
+) -> Floats:
+    """From the changes of a stage's input to those of its output, one row a block."""
     groups, area = len(stage.weights), stage.pool**2
-    entries = list_changes(changes)
-    blocks, targets = touch_blocks(stage, sites)
-    sums, outputs = vectors(1 + len(blocks) * area), vectors(len(blocks) * groups)
+    sums, outputs = blocks_of(1 + len(blocks) * area), blocks_of(len(blocks) * groups)
     for group in range(groups):
         empty = stage.empty[group]
         store(sums, 0, 0.0)
@@ -147,7 +179,7 @@ def run_stage(stage: Stage, sites: Ints, changes: Floats) -> tuple[Ints, Floats]
                 highest = at_least(load(sums, 1 + slot * area + place), highest)
             before = load(empty, stage.kinds[block] * (area + 1) + area)
             store(outputs, slot * groups + group, highest - before)
-    return blocks, outputs.reshape(len(blocks), groups * WIDTH)
+    return outputs.reshape(len(blocks), groups * WIDTH)
 
 
 @kernel
@@ -189,7 +221,13 @@ def embed_sparse(
             busy += 1
             continue
         sites, changes = pixels[first:last], values[first:last].reshape(last - first, 1)
+        targets = np.empty((0, TAPS), np.int32)
         for stage in stages:
-            sites, changes = run_stage(stage, sites, changes)
+            patterns = np.zeros(len(sites), np.int64)
+            if stage.first_pattern:
+                find_patterns(values[first:last], targets, patterns)
+            entries = list_changes(changes, patterns, stage.first_pattern)
+            sites, targets = touch_blocks(stage, sites)
+            changes = run_stage(stage, entries, sites, targets)
         project(head, changes, table[image, first_column:])
     return busy

@@ -3,11 +3,10 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
-from ringserve.batch import Arrays, concatenate
-from ringserve.detectors.pfrich import simulation
+from ringserve.batch import UsageError, section, setting
 from ringserve.detectors.pfrich.geometry import Detector
+from ringserve.detectors.pfrich.reference import reference_events
+from ringserve.detectors.pfrich.safeguards import Safeguards
 from ringserve.export.writer import Destination, plain, write_bundle
 from ringserve.runtime import Manifest
 
@@ -16,23 +15,21 @@ from ringserve.runtime import Manifest
 class Settings:
     """The detector that the likelihood describes."""
 
-    detector: Detector = field(default_factory=Detector)
+    detector: Detector = section(Detector, "detector", common=("refractive_index", "max_yield"))
+    safeguards: Safeguards = field(default_factory=Safeguards)
+    overlap_chance: float = setting(
+        1e-4,
+        "For each hit of other particles, the chance that they fake a ring",
+        group="safeguards",
+    )
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.overlap_chance <= 1:
+            raise UsageError(f"overlap_chance must lie in 0-1, not {self.overlap_chance}")
 
 
 def export(settings: Settings, destination: Destination) -> Path:
     """Write the bundle."""
-    manifest = Manifest("pfrich_likelihood", plain(settings.detector))
+    values = plain(settings)
+    manifest = Manifest("pfrich_likelihood", values.pop("detector"), values)
     return write_bundle(destination, manifest, {}, reference_events(settings.detector))
-
-
-def reference_events(detector: Detector) -> Arrays:
-    """Lone and crowded tracks, a busy image, a track with no hits and one that points away."""
-    crowded = simulation.simulate(100, 0, simulation.covering(detector, extra_particles=1.0))
-    busy = simulation.simulate(1, 1, simulation.covering(detector, 100.0, tracked_fraction=0.0))
-    bare = {
-        "hits": np.empty((0, 3), np.float32),
-        "hit_counts": np.array([0]),
-        "tracks": crowded["tracks"][:2] * np.array([[1], [-1]], np.float32),
-        "track_counts": np.array([2]),
-    }
-    return concatenate([bare, crowded, busy])

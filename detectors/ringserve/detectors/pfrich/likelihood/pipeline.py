@@ -1,34 +1,37 @@
 """The pfRICH's per-track likelihood: the baseline for `pfrich`, with nothing to train."""
 
-import math
-
-import numpy as np
-from numpy.typing import NDArray
+from dataclasses import dataclass
 
 from ringserve.batch import Arrays, Batch
-from ringserve.detectors.pfrich.answers import answers
-from ringserve.detectors.pfrich.features import compute_features, event_costs
-from ringserve.detectors.pfrich.geometry import SPECIES, Detector
-from ringserve.detectors.pfrich.hits import ImageRecipe
-from ringserve.detectors.pfrich.signature import SIGNATURE
-from ringserve.runtime.bundle import Bundle
-from ringserve.runtime.engines import Placement
-from ringserve.runtime.pipeline import Pipeline, Trace
+from ringserve.detectors.pfrich.likelihood.overlaps import allow_for_overlaps
+from ringserve.detectors.pfrich.pipeline import RingPipeline
+from ringserve.runtime import Bundle, Placement
+from ringserve.runtime.pipeline import Trace
 
 
-class PfrichLikelihoodPipeline(Pipeline):
+@dataclass(frozen=True)
+class BundleSettings:
+    """The `settings` of a manifest that only the likelihood reads."""
+
+    overlap_chance: float = 0.0
+
+
+class PfrichLikelihoodPipeline(RingPipeline):
     """The `pfrich_likelihood` model."""
-
-    signature = SIGNATURE
 
     def __init__(self, bundle: Bundle, placement: Placement) -> None:
         super().__init__(bundle, placement)
-        self.optics, self.binning = bundle.detector(Detector).optics, ImageRecipe().binning
-
-    def cost(self, batch: Batch) -> NDArray[np.float64]:
-        return event_costs(batch.counts["hits"], batch.counts["tracks"], 2.0, 0.0)
+        self.overlap_chance = bundle.settings(BundleSettings).overlap_chance
+        self.usual_strays = 2.0 * self.detector.stray_hits
+        if self.overlap_chance:
+            self.bundle_format = 2
 
     def compute(self, batch: Batch, trace: Trace) -> Arrays:
-        features = compute_features(self.optics, self.binning, batch)
-        trace.features_done()
-        return answers(features, features.posteriors(), np.arange(len(SPECIES)), math.inf)
+        found = self.reconstruct(batch, trace)
+        posteriors = found.features.posteriors()
+        if self.overlap_chance:
+            counts = found.clean_hits, batch.counts["tracks"]
+            allow_for_overlaps(
+                *counts, found.rings, self.usual_strays, self.overlap_chance, posteriors
+            )
+        return self.outputs(found, posteriors, batch.details)

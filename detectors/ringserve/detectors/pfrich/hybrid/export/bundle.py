@@ -1,19 +1,18 @@
-"""Write a torch encoder and XGBoost classifiers as a `pfrich` bundle."""
+"""Write an encoder and XGBoost classifiers as a `pfrich` bundle."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
 import xgboost
 
-from ringserve.batch import UsageError
+from ringserve.batch import Arrays, Floats, UsageError
 from ringserve.detectors.pfrich.features import EMBEDDING, GOOD
 from ringserve.detectors.pfrich.geometry import SPECIES, Detector
-from ringserve.detectors.pfrich.hits import ImageRecipe
-from ringserve.detectors.pfrich.hybrid.encoder import INPUT, TOLERANCE, probe_images
+from ringserve.detectors.pfrich.hybrid.encoder import INPUT, TOLERANCE
 from ringserve.detectors.pfrich.hybrid.pipeline import (
     ENCODER,
     TREES,
@@ -21,15 +20,20 @@ from ringserve.detectors.pfrich.hybrid.pipeline import (
     PfrichPipeline,
     pair_file,
 )
-from ringserve.detectors.pfrich.likelihood.export import reference_events
+from ringserve.detectors.pfrich.images import ImageRecipe
+from ringserve.detectors.pfrich.reference import reference_events
+from ringserve.detectors.pfrich.safeguards import OFF, Safeguards
 from ringserve.detectors.pfrich.simulation import covering, simulate
+from ringserve.export.expected import Expectation
 from ringserve.export.gpu import GpuOptions, TorchNetwork, write_gpu_bundle
-from ringserve.export.torch_graph import check_parity, to_onnx
 from ringserve.export.writer import Destination, plain
 from ringserve.export.xgboost_graph import best_rounds, booster_probabilities, trees_to_onnx
-from ringserve.networks.pfrich import Encoder
 from ringserve.runtime import Manifest, Pipeline
+from ringserve.runtime.engines.ort import CpuEngine
 from ringserve.runtime.forest import predict
+
+if TYPE_CHECKING:
+    import torch
 
 FLOAT16_EVENTS = 10_000
 
@@ -38,8 +42,8 @@ FLOAT16_EVENTS = 10_000
 class Model:
     """A trained hybrid, and what its inputs and classes stand for."""
 
-    encoder: torch.nn.Module
-    """From images [N, 1, size, size] to embeddings [N, width]."""
+    encoder: "torch.nn.Module | None"
+    """From images [N, 1, size, size] to embeddings [N, width]; None if it exists only as ONNX."""
     trees: xgboost.Booster
     features: tuple[str, ...]
     """The trees' columns, from `ringserve.detectors.pfrich.features.feature_names`."""
@@ -50,15 +54,17 @@ class Model:
     share_below_threshold: bool = False
     pairs: Mapping[tuple[str, str], xgboost.Booster] = field(default_factory=dict)
     """Dedicated classifiers on the same features, each with its second species as class 1."""
+    track_columns: tuple[str, ...] = ()
+    safeguards: Safeguards = OFF
 
 
-def encoder_to_onnx(encoder: torch.nn.Module, size: int) -> bytes:
-    """Export an encoder, and compare it with torch on empty, sparse and busy images."""
-    probes = probe_images(size)
-    images = probes.dense(np.arange(len(probes.starts) - 1), size)
-    graph = to_onnx(encoder, {INPUT: images[:2]}, ["embedding"], {INPUT: {0: "tracks"}})
-    check_parity(encoder, graph, [{INPUT: images}, {INPUT: images[:1]}])
-    return graph
+class _Source(NamedTuple):
+    """The encoder as its author has it."""
+
+    graph: bytes
+    embed: Callable[[Floats], Floats]
+    network: TorchNetwork | None
+    versions: dict[str, str]
 
 
 def write_model(
@@ -67,48 +73,57 @@ def write_model(
     provenance: dict[str, Any] | None = None,
     encoder_graph: bytes | None = None,
     gpu: GpuOptions | None = None,
+    *,
+    expectation: Expectation | None = None,
+    labelled: Callable[[], Arrays] | None = None,
 ) -> Path:
-    """Write the next version of a bundle, once it has given the answers of torch and XGBoost."""
+    """Write the next version of a bundle, once it has given the answers of its CNN and XGBoost.
+
+    ``labelled`` makes the events on which float16 is judged, which by default are simulated.
+    """
     classes = booster_probabilities(model.trees, np.zeros((1, len(model.features)), np.float32))
     if classes.shape[1] != len(model.species):
         raise UsageError(
             f"the XGBoost model has {classes.shape[1]} classes, and --species names "
             f"{len(model.species)}: {' '.join(model.species)}"
         )
+    source = _source(model, encoder_graph)
     files = {
-        ENCODER: encoder_graph or encoder_to_onnx(model.encoder, model.image.image_size),
+        ENCODER: source.graph,
         TREES: trees_to_onnx(model.trees),
         **{pair_file(*pair): trees_to_onnx(trees) for pair, trees in model.pairs.items()},
     }
     settings = BundleSettings(
-        model.image,
-        model.features,
-        model.species,
-        model.share_below_threshold,
-        tuple(model.pairs),
-        feature_importance(model.trees, model.features),
+        safeguards=model.safeguards,
+        image=model.image,
+        features=model.features,
+        species=model.species,
+        share_below_threshold=model.share_below_threshold,
+        track_columns=model.track_columns,
+        pairs=tuple(model.pairs),
+        feature_importance=feature_importance(model.trees, model.features),
     )
-    versions = {"torch": str(torch.__version__), "xgboost": xgboost.__version__}
+    versions = source.versions | {"xgboost": xgboost.__version__}
     manifest = Manifest(
         "pfrich", plain(model.detector), plain(settings), provenance=versions | (provenance or {})
     )
     events = reference_events(model.detector)
+    missing = (0, 0), (0, len(model.track_columns))
+    events["tracks"] = np.pad(events["tracks"], missing, constant_values=np.nan)
 
     def check(pipeline: Pipeline) -> None:
         assert isinstance(pipeline, PfrichPipeline)
         # Stage by stage, since a last-digit change in an embedding may rightly change a leaf.
         status, table, images = pipeline.features(**events)
         good = np.flatnonzero(status == GOOD)
-        with torch.no_grad():
-            dense = torch.from_numpy(images.dense(good, model.image.image_size))
-            embeddings = model.encoder(dense).numpy()
-        if not np.allclose(table[good, EMBEDDING:], embeddings, TOLERANCE, TOLERANCE):
-            raise UsageError("the served encoder and torch give different embeddings")
+        embeddings = source.embed(images.dense(good, model.image.image_size))
+        served = table[good, EMBEDDING : EMBEDDING + embeddings.shape[1]]
+        if not np.allclose(served, embeddings, TOLERANCE, TOLERANCE):
+            raise UsageError("the served encoder and the original give different embeddings")
         expected = booster_probabilities(model.trees, table[:, pipeline.columns])
         if not np.allclose(predict(*pipeline.forest, table), expected, 0, TOLERANCE):
             raise UsageError("the served trees and XGBoost give different probabilities")
 
-    encoder = model.encoder
     return write_gpu_bundle(
         destination,
         manifest,
@@ -116,10 +131,29 @@ def write_model(
         events,
         check,
         options=gpu or GpuOptions(),
-        torch_networks={
-            ENCODER: TorchNetwork(encoder, encoder.arguments) if type(encoder) is Encoder else None
-        },
-        labelled=lambda: simulate(FLOAT16_EVENTS, 0, covering(model.detector)),
+        torch_networks={ENCODER: source.network},
+        labelled=labelled or partial(simulate, FLOAT16_EVENTS, 0, covering(model.detector)),
+        expectation=expectation,
+    )
+
+
+def _source(model: Model, graph: bytes | None) -> _Source:
+    if model.encoder is None:
+        assert graph is not None
+        engine = CpuEngine(graph)
+
+        def embed(images: Floats) -> Floats:
+            # One at a time, as the server runs it: the graph may have a fixed first axis.
+            return np.concatenate([engine.run({INPUT: image[None]})[0] for image in images])
+
+        return _Source(graph, embed, None, {})
+    from ringserve.detectors.pfrich.hybrid.export import torch_encoder
+
+    return _Source(
+        graph or torch_encoder.encoder_to_onnx(model.encoder, model.image.image_size),
+        partial(torch_encoder.embed, model.encoder),
+        torch_encoder.rebuildable(model.encoder),
+        {"torch": torch_encoder.VERSION},
     )
 
 

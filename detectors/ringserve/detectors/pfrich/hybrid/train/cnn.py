@@ -14,6 +14,7 @@ from ringserve.detectors.pfrich.geometry import SPECIES
 from ringserve.detectors.pfrich.hybrid.train.sample import Sample
 from ringserve.networks.pfrich import Encoder
 from ringserve.training.loop import fit, torch_device
+from ringserve.training.weighting import Weighting
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ def train_encoder(
     context = np.stack([np.log(table[sample.train, MOMENTUM]), table[sample.train, ETA]], axis=1)
     context = (context - context.mean(axis=0)) / (context.std(axis=0) + 1e-6)
     weights = sample.weights(sample.train)
+    weighting = Weighting.of(weights)
 
     def loss_at(step: int) -> torch.Tensor:
         drawn = np.random.default_rng([seed, step]).integers(len(context), size=settings.batch_size)
@@ -74,8 +76,7 @@ def train_encoder(
         with torch.autocast(device.type, torch.bfloat16, enabled=settings.bfloat16):
             *hidden, last = encoder.stages(images.to(memory_format=torch.channels_last))
         logits = classifier(torch.cat([encoder.embed(last.float()), kinematics], dim=1))
-        losses = nn.functional.cross_entropy(logits, truth, reduction="none")
-        loss = (losses * torch.from_numpy(weights[drawn]).to(device)).mean()
+        loss = weighting.cross_entropy(logits, truth, torch.from_numpy(weights[drawn]).to(device))
         return loss + settings.sparsity * sum(activity(stage) for stage in hidden)
 
     optimiser = torch.optim.AdamW(network.parameters(), settings.cnn_learning_rate)

@@ -6,21 +6,26 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ringserve.analysis.merit import accuracy, confusion
-from ringserve.batch import Arrays, Ints, UsageError, setting
+from ringserve.batch import Arrays, Ints, UsageError, section, setting
 from ringserve.detectors.pfrich.features import HYPOTHESIS_FEATURES, feature_names
 from ringserve.detectors.pfrich.geometry import SPECIES, Detector
-from ringserve.detectors.pfrich.hits import ImageRecipe
 from ringserve.detectors.pfrich.hybrid.encoder import Encoder
-from ringserve.detectors.pfrich.hybrid.export.bundle import Model, encoder_to_onnx, write_model
+from ringserve.detectors.pfrich.hybrid.export.bundle import Model, write_model
+from ringserve.detectors.pfrich.hybrid.export.torch_encoder import encoder_to_onnx
 from ringserve.detectors.pfrich.hybrid.train.cnn import CnnSettings, train_encoder
 from ringserve.detectors.pfrich.hybrid.train.sample import Sample, prepare, simulated_events
 from ringserve.detectors.pfrich.hybrid.train.trees import PAIRS, TreeSettings, boost
+from ringserve.detectors.pfrich.images import ImageRecipe
+from ringserve.detectors.pfrich.pipeline import CommonSettings
+from ringserve.detectors.pfrich.safeguards import Safeguards
 from ringserve.export.gpu import GpuOptions
 from ringserve.export.writer import Destination, plain
 from ringserve.export.xgboost_graph import booster_probabilities
 from ringserve.runtime.engines.ort import CpuEngine
+from ringserve.training.held_out import HeldOut
 from ringserve.training.loop import recipe_of, torch_device
+
+TAKES_WEIGHTS = True
 
 
 class Preset(NamedTuple):
@@ -43,21 +48,24 @@ class Settings:
     """How to train `pfrich`."""
 
     preset: Literal["default", "paper"] = setting(
-        "default", "Sets tracks, steps and features; `paper` has the paper's 2.3 million tracks"
+        "default",
+        "Sets tracks, steps and features; `paper` has the paper's 2.3 million tracks",
+        common=True,
     )
-    tracks: int | None = setting(None, "Tracks to simulate when there is no --data")
+    tracks: int | None = setting(None, "Tracks to simulate when there is no --data", common=True)
     steps: int | None = setting(None, "Training steps of the CNN")
     features: Literal["paper", "extended"] | None = setting(
-        None, "The paper's 72 features, or those and 8 from each species' likelihood"
+        None, "The paper's 72 features, or those and 8 from each species' likelihood", common=True
     )
     test_fraction: float = setting(0.25, "Share of each species that is held out")
     share_below_threshold: bool = setting(True, "Give equal shares to species that make no light")
     seed: int = setting(0, "Seed of the simulation, the split and the training")
-    cnn: CnnSettings = field(default_factory=CnnSettings)
+    cnn: CnnSettings = section(CnnSettings, "CNN", common=("device",))
     trees: TreeSettings = field(default_factory=TreeSettings)
     image: ImageRecipe = field(default_factory=ImageRecipe)
-    detector: Detector = field(default_factory=Detector)
-    gpu: GpuOptions = field(default_factory=GpuOptions)
+    detector: Detector = section(Detector, "detector", common=("refractive_index",))
+    safeguards: Safeguards = field(default_factory=Safeguards)
+    gpu: GpuOptions = section(GpuOptions, "GPU")
 
     def __post_init__(self) -> None:
         if min(self.size.tracks, self.size.steps) < 1 or self.seed < 0:
@@ -80,10 +88,11 @@ def train(settings: Settings, data: Arrays | None, destination: Destination) -> 
     detector, image, size, seed = settings.detector, settings.image, settings.size, settings.seed
     width = settings.cnn.embedding_width
     events = simulated_events(detector, size.tracks, seed) if data is None else data
-    sample = prepare(events, detector, image, width, settings.test_fraction, seed)
+    method = CommonSettings(safeguards=settings.safeguards, image=image).method(detector)
+    sample = prepare(events, method, width, settings.test_fraction, seed)
 
     # What only the trees depend on is left out, so that other trees reuse the finished CNN.
-    recipe = (detector, image, settings.cnn, size.tracks, size.steps, settings.test_fraction, seed)
+    recipe = (method, settings.cnn, size.tracks, size.steps, settings.test_fraction, seed)
     encoder = train_encoder(
         settings.cnn,
         sample,
@@ -108,6 +117,7 @@ def train(settings: Settings, data: Arrays | None, destination: Destination) -> 
         image=image,
         share_below_threshold=settings.share_below_threshold,
         pairs={pair: boost(settings.trees, sample, columns, pair, seed) for pair in PAIRS},
+        safeguards=settings.safeguards,
     )
     provenance = {
         "data": "simulation" if data is None else "a file",
@@ -121,12 +131,7 @@ def train(settings: Settings, data: Arrays | None, destination: Destination) -> 
 
 
 def _test(model: Model, sample: Sample, columns: Ints) -> dict[str, Any]:
-    table, truth = sample.features.table[sample.test], sample.truth[sample.test]
-    trees = accuracy(confusion(booster_probabilities(model.trees, table[:, columns]), truth))
-    likelihood = accuracy(confusion(sample.features.posteriors()[sample.test], truth))
-    print(f"Accuracy on {len(truth):,} held-out tracks: {trees:.1%}; likelihood: {likelihood:.1%}")
-    return {
-        "tracks": len(truth),
-        "accuracy": round(trees, 4),
-        "likelihood_accuracy": round(likelihood, 4),
-    }
+    rows = sample.test
+    scores = booster_probabilities(model.trees, sample.features.table[rows][:, columns])
+    held_out = HeldOut(sample.truth[rows], sample.given_weights[rows])
+    return held_out.judge(scores, {"the likelihood": sample.features.posteriors()[rows]})

@@ -12,6 +12,7 @@ from ringserve.batch import Floats, Ints, UsageError, setting
 from ringserve.detectors.pfrich.features import EMBEDDING
 from ringserve.detectors.pfrich.geometry import SPECIES
 from ringserve.detectors.pfrich.hybrid.train.sample import Sample
+from ringserve.training.weighting import Weighting
 
 PAIRS = (("e", "pi"), ("pi", "K"))
 
@@ -47,16 +48,26 @@ def boost(
     rows = sample.train[label_of[sample.truth[sample.train]] >= 0]
     table = sample.features.table[rows]
     table[:, EMBEDDING:] = floor_to_grid(table[:, EMBEDDING:])
+    labels, weights = label_of[sample.truth[rows]], sample.weights(rows)
+    weighting = Weighting.of(weights)
+    # XGBoost refuses negative weights, so those go into an objective of our own.
     data = xgboost.QuantileDMatrix(
-        table[:, columns], label_of[sample.truth[rows]], weight=sample.weights(rows)
+        table[:, columns], labels, weight=None if weighting.signed else weights
     )
+
+    def gradients(margins: Any, _: xgboost.DMatrix) -> tuple[Any, Any]:
+        return weighting.tree_gradients(margins, labels, weights)
+
+    objective = gradients if weighting.signed else None
     parameters: dict[str, Any] = {"objective": "binary:logistic"}
     if len(species) > 2:
         parameters = {"objective": "multi:softprob", "num_class": len(species)}
     parameters |= {"max_depth": settings.depth, "eta": settings.tree_learning_rate, "seed": seed}
     title = f"pfRICH trees {'/'.join(species)}"
     with tqdm(desc=title, total=settings.rounds, unit="round", mininterval=1) as bar:
-        return xgboost.train(parameters, data, settings.rounds, callbacks=[_Progress(bar)])
+        return xgboost.train(
+            parameters, data, settings.rounds, obj=objective, callbacks=[_Progress(bar)]
+        )
 
 
 def floor_to_grid(embeddings: Floats) -> Floats:

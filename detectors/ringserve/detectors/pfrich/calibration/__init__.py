@@ -1,0 +1,1 @@
+"""``ringserve calibrate`` for both pfRICH models. It needs no labels."""
