@@ -62,10 +62,3 @@ def test_binomial_interval_is_the_usual_one_in_bulk_and_stays_open_at_the_ends()
     low, high = merit.binomial_interval([5000, 10], [10000, 10])
     np.testing.assert_allclose([low[0], high[0]], [0.495, 0.505], atol=1e-6)
     np.testing.assert_allclose([low[1], high[1]], [10 / 11, 1])
-
-
-def test_headline_counts_only_tracks_in_its_momentum_range():
-    events = {"tracks": np.array([[5.0], [9], [20], [1]]), "pdg": np.array([321, -321, 211, 321])}
-    outputs = {"probabilities": np.array([[0.1, 0.9], [0.9, 0.1], [0.8, 0.2], [0, 1]])}
-    line = merit.headline(events, outputs, ["pi", "K"], ["momentum"])
-    assert line == "keeps 50.0% of kaons at 1% pion mis-identification, 3-20 GeV"

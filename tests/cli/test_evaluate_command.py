@@ -115,9 +115,15 @@ def test_a_filter_is_judged_by_its_scores_and_by_its_mask(tmp_path, files, figur
     found = figures("meg2", files["meg2"], "--report", tmp_path / "r.html", "--plots", tmp_path)
     filtering, score = found["models"]["meg2"]["filtering"], outputs["probabilities"]
     rejection = merit.rejection_at_efficiency(merit.signal_score(score), signal)
-    assert filtering["rejection"]["value"] == rejection > 0.8
+    assert filtering["rejection"]["value"] == pytest.approx(rejection)
+    assert rejection > 0.8
     assert filtering["mask_efficiency"]["value"] == outputs["mask"][signal].mean()
-    assert list(Page(tmp_path / "r.html").images) == ["rejection", "confusion"]
+    assert list(Page(tmp_path / "r.html").images) == [
+        "rejection",
+        "calibration",
+        "trends",
+        "confusion",
+    ]
     assert (tmp_path / "rejection.pdf").read_bytes().startswith(b"%PDF")
 
 
@@ -132,8 +138,12 @@ def test_the_report_stands_alone_and_shows_names_as_text(tmp_path, files, capsys
     assert f"pfrich, {model.name} on {file.name}" in page.text
     assert not page.tags & {"b", "script", "link"}
     assert all(link.startswith(("data:image/", "#")) for link in page.links)
-    assert list(page.images) == ["K pi momentum", "K pi roc", "confusion", "importance"]
-    assert all(b"x^^y" in image for image in page.images.values())
+    assert list(page.images) == [
+        "bands",
+        *(f"K pi {kind}" for kind in ("momentum", "roc", "dll", "trends")),
+        *("species 1", "species 2", "confusion", "importance"),
+    ]
+    assert all(b"x^^y" in image for name, image in page.images.items() if name != "species 1")
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
-PDG_CODES = {"e": 11, "mu": 13, "pi": 211, "K": 321, "p": 2212}
+PDG_CODES = {"e": 11, "mu": 13, "pi": 211, "K": 321, "p": 2212, "d": 1000010020}
 UNLABELLED = -1
 
 _SMALLEST_PROBABILITY = float(np.finfo(np.float32).smallest_subnormal)
@@ -209,15 +209,35 @@ def separation_power(probabilities: ArrayLike, truth: ArrayLike, first: int, sec
     the distance between two Gaussian peaks in Cherenkov angle.
     """
     ratio, truth = log_likelihood_ratio(probabilities, first, second), np.asarray(truth)
-    return separation_of(ratio[truth == first], ratio[truth == second])
+    return separation_of(ratio[truth == first], ratio[truth == second])[0]
 
 
-def separation_of(first: Floats, second: Floats) -> float:
-    """Return the `separation_power` between two species' log-likelihood ratios."""
-    one, other = pair_score(first), pair_score(second)
-    if min(len(one), len(other)) < 2:
-        return np.nan
-    return float(fraction(abs(one.mean() - other.mean()), np.sqrt(one.var() + other.var())))
+def separation_of(
+    first: Floats,
+    second: Floats,
+    first_weights: ArrayLike | None = None,
+    second_weights: ArrayLike | None = None,
+) -> tuple[float, float]:
+    """Return the `separation_power` between two species' log-likelihood ratios, and its error.
+
+    The error propagates each row's influence on its species' mean and variance.
+    """
+    species = []
+    for ratio, given in ((first, first_weights), (second, second_weights)):
+        weights = weights_or_ones(given, len(ratio))
+        if effective_count(weights) <= 1:
+            return np.nan, np.nan
+        shares, score = weights / weights.sum(), pair_score(ratio)
+        offsets = score - (mean := shares @ score)
+        species.append((shares, offsets, mean, shares @ offsets**2))
+    (*_, one, one_variance), (*_, other, other_variance) = species
+    if not (variance := one_variance + other_variance) > 0:
+        return np.nan, np.nan
+    power, squared_error = (one - other) / np.sqrt(variance), 0.0
+    for sign, (shares, offsets, _, own) in zip((1, -1), species, strict=True):
+        influence = sign * offsets / np.sqrt(variance) - power * (offsets**2 - own) / (2 * variance)
+        squared_error += np.square(shares * influence).sum()
+    return float(abs(power)), float(np.sqrt(squared_error))
 
 
 def fraction(part: ArrayLike, whole: ArrayLike) -> Floats:
@@ -226,46 +246,23 @@ def fraction(part: ArrayLike, whole: ArrayLike) -> Floats:
     return np.asarray(np.asarray(part) / np.where(whole > 0, whole, np.nan))
 
 
-def binomial_interval(passed: ArrayLike, total: ArrayLike) -> tuple[Floats, Floats]:
-    """Return Wilson's one-sigma interval, which keeps a width at 0% and 100%."""
+def binomial_interval(
+    passed: ArrayLike, total: ArrayLike, least_variance: ArrayLike = 0.0
+) -> tuple[Floats, Floats]:
+    """Return Wilson's one-sigma interval, which keeps a width at 0% and 100%.
+
+    Weighted rows give their effective counts. Where the weights of those that pass differ from the
+    others', the fraction varies by more than those counts imply: that is `least_variance`.
+    """
     passed, total = np.asarray(passed, dtype=np.float64), np.asarray(total, dtype=np.float64)
     centre = (passed + 0.5) / (total + 1)
-    half_width = np.sqrt(fraction(passed * (total - passed), total) + 0.25) / (total + 1)
+    spread = np.maximum(fraction(passed * (total - passed), total), total**2 * least_variance)
+    half_width = np.sqrt(spread + 0.25) / (total + 1)
     return centre - half_width, centre + half_width
 
 
 def momentum(tracks: ArrayLike, columns: Sequence[str]) -> Floats:
     """Return each track's momentum from its `momentum` column, or from `px`, `py` and `pz`."""
-    used = [index for index, name in enumerate(columns) if name in ("momentum", "px", "py", "pz")]
+    names = ("momentum",) if "momentum" in columns else ("px", "py", "pz")
+    used = [index for index, name in enumerate(columns) if name in names]
     return np.asarray(np.linalg.norm(np.asarray(tracks, dtype=np.float64)[:, used], axis=1))
-
-
-def headline(
-    events: Mapping[str, NDArray[Any]],
-    outputs: Mapping[str, NDArray[Any]],
-    classes: Sequence[str],
-    track_columns: Sequence[str] = (),
-) -> str:
-    """Say in one line how well a model did on labelled events.
-
-    Parameters
-    ----------
-    events
-        The model's inputs with their truth, `pdg` or `label`.
-    outputs
-        The model's answer for them.
-    classes
-        The names of the columns of `probabilities`.
-    track_columns
-        The names of the columns of `tracks`, for a model that identifies particles.
-    """
-    probabilities = outputs["probabilities"]
-    if "label" in events:
-        rejected = rejection_at_efficiency(signal_score(probabilities), events["label"] > 0)
-        return f"rejects {rejected:.1%} of pileup hits at 98% signal efficiency"
-    momenta = momentum(events["tracks"], track_columns)
-    chosen = (momenta >= 3) & (momenta <= 60)
-    truth = np.where(chosen, species_index(events["pdg"], classes), UNLABELLED)
-    kept = efficiency_at_misid(probabilities, truth, classes.index("K"), classes.index("pi"))
-    top = momenta[chosen].max(initial=3)
-    return f"keeps {kept:.1%} of kaons at 1% pion mis-identification, 3-{top:.0f} GeV"

@@ -6,16 +6,18 @@ from time import perf_counter
 
 import numpy as np
 
-from ringserve.analysis.merit import headline
-from ringserve.batch import concatenate
+from ringserve.analysis.evaluation.headline import headline
+from ringserve.batch import RingserveError, concatenate
 from ringserve.bench.table import table
-from ringserve.bench.workload import requests_of, simulated
+from ringserve.bench.workload import Request, requests_of, simulated
 from ringserve.cli.file_options import positive
 from ringserve.client import Client, ModelInfo
+from ringserve.runtime.registry import family, pipeline_class
 from ringserve.server.launch import ServerProcess
 
 # An accuracy from fewer rows than this is mostly noise.
 _LEAST_ROWS = 3000
+_TIMED = 40
 _SEED = 2027
 
 
@@ -38,24 +40,33 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _exercise(client: Client, model: ModelInfo, count: int | None) -> Sequence[object]:
+    signature = model.signature
+    if not (signature.inputs and family(model.pipeline).simulate):
+        return model.name, 0, "-", "-", "-", "not run: it has no simulation"
+    if signature.inputs != pipeline_class(model.pipeline).signature.inputs:
+        return model.name, 0, "-", "-", "-", "not run: the simulation lacks its further columns"
     events = simulated(model.pipeline, count or 100, _SEED)
-    filters = "mask" in model.outputs
-    rows = len(events["hits" if filters else "tracks"])
-    if count is None and rows < _LEAST_ROWS:
+    rows = len(events[signature.outputs[0].per])
+    if count is None and 0 < rows < _LEAST_ROWS:
         events = simulated(model.pipeline, 100 * _LEAST_ROWS // rows, _SEED)
 
-    call = client.filter_hits if filters else client.identify
-    replies, round_trips = [], []
-    for request in requests_of(model.pipeline, events):
+    requests, answers, round_trips = requests_of(model.pipeline, events), [], []
+    for request in requests:
         began = perf_counter()
-        replies.append(call(model.name, **request))
+        answers.append(client.run(model.name, **request))
         round_trips.append(1e3 * (perf_counter() - began))
-    in_model = [1e-3 * (r.timing.features_us + r.timing.inference_us) for r in replies]
-    outputs = concatenate([reply.arrays for reply in replies])
     return (
         model.name,
-        len(replies),
+        len(requests),
         *np.quantile(round_trips, (0.5, 0.99)),
-        np.median(in_model),
-        headline(events, outputs, model.outputs["probabilities"], model.inputs.get("tracks", ())),
+        np.median([_in_model_ms(client, model.name, each) for each in requests[:_TIMED]]),
+        headline(signature, events, concatenate(answers)),
     )
+
+
+def _in_model_ms(client: Client, name: str, request: Request) -> float:
+    """`Client.run` returns only the arrays, and a stream's replies have the server's timing too."""
+    (reply,) = client.run_stream(name, [request])
+    if isinstance(reply, RingserveError):
+        raise reply
+    return 1e-3 * (reply.timing.features_us + reply.timing.inference_us)

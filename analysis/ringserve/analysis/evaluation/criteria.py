@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from ringserve.analysis.evaluation.task import Task
 from ringserve.batch import UsageError, quoted, setting
 
 _USUAL_PAIRS = ("K/pi", "p/K", "p/pi", "e/pi", "mu/pi")
@@ -28,6 +29,9 @@ class Criteria:
         "(default: 0.98) is quoted",
     )
     dll_cut: float = setting(0.0, "the fixed cut on log(P(keep) / P(reject))")
+    against: tuple[str, ...] = setting(
+        (), "branches or expressions to give the efficiency against, beside occupancy and run"
+    )
 
     def __post_init__(self) -> None:
         for name, value in (("misid", self.misid), ("efficiency", self.efficiency)):
@@ -41,14 +45,23 @@ class Criteria:
         if not math.isfinite(self.dll_cut):
             raise UsageError("--dll-cut must be finite")
 
-    def check(self, classes: Sequence[str]) -> None:
-        """Refuse, before any work is done, what does not suit a model with these classes."""
-        if "pileup" in classes and self != Criteria(efficiency=self.efficiency):
-            raise UsageError("of the options for judging, a hit filter takes only --efficiency")
-        self.pairs_among(classes)
+    def check(self, task: Task) -> None:
+        """Refuse, before any work is done, what does not suit this kind of model."""
+        if task.is_filter and self != Criteria(efficiency=self.efficiency, against=self.against):
+            raise UsageError(
+                "of the options for judging, a hit filter takes only --efficiency and --against"
+            )
+        if (self.momentum or self.bins) and not task.momentum_columns:
+            raise UsageError(
+                f"this model's {task.rows} have no momentum; use --select and --against"
+            )
+        self.pairs_among(task.classes)
 
     def pairs_among(self, classes: Sequence[str]) -> list[tuple[int, int]]:
-        """The columns of each pair of species: the one to keep, and the one to reject."""
+        """The columns of each pair of species: the one to keep, and the one to reject.
+
+        Classes that are not our species are by default each set against the first.
+        """
         known = [name.casefold() for name in classes]
         found = []
         for pair in self.pairs or _USUAL_PAIRS:
@@ -59,4 +72,4 @@ class Criteria:
                 raise UsageError(
                     f"--pairs: {quoted(pair)} is not two of {', '.join(classes)}, as in K/pi"
                 )
-        return found
+        return found or [(index, 0) for index in range(1, min(len(classes), 1 + len(_USUAL_PAIRS)))]

@@ -6,7 +6,10 @@ import numpy as np
 
 from ringserve.analysis import merit
 from ringserve.analysis.evaluation.criteria import Criteria
-from ringserve.analysis.evaluation.summaries import Calibration, Curve, Rate, calibrate, thinned
+from ringserve.analysis.evaluation.rates import Rate
+from ringserve.analysis.evaluation.sample import Sample
+from ringserve.analysis.evaluation.scores import Calibration, Curve, Distribution, Scores
+from ringserve.analysis.evaluation.trends import Trend, trends
 from ringserve.batch import Arrays
 
 USUAL_EFFICIENCY = 0.98
@@ -14,29 +17,41 @@ USUAL_EFFICIENCY = 0.98
 
 @dataclass(frozen=True)
 class Filtering:
-    """``rejection`` is for the cut that keeps ``efficiency`` of this file's signal hits.
+    """``rejection`` is for the cut that keeps ``efficiency`` of this sample's signal hits.
 
-    The ``mask`` figures are for the bundle's own cut, which was set without this file.
+    The ``mask`` figures and ``against`` are for the bundle's own cut, which was set without it.
     """
 
     efficiency: float
     rejection: Rate
+    rejection_cut_error: float
     mask_efficiency: Rate
     mask_rejection: Rate
     roc: Curve
     calibration: Calibration
+    tail_calibration: Calibration
+    distribution: Distribution
+    against: dict[str, Trend]
 
 
-def judge_filter(truth: merit.Integers, outputs: Arrays, criteria: Criteria) -> Filtering:
+def judge_filter(sample: Sample, outputs: Arrays, criteria: Criteria) -> Filtering:
     efficiency = criteria.efficiency or USUAL_EFFICIENCY
-    score, is_signal = merit.signal_score(outputs["probabilities"]), truth > 0
-    kept = outputs["mask"] > 0
-    curve = merit.roc(score[is_signal], score[~is_signal])
+    probabilities, kept = outputs["probabilities"], outputs["mask"] > 0
+    pair = np.column_stack([probabilities[:, 0], merit.signal_score(probabilities)])
+    scores = Scores(merit.log_likelihood_ratio(pair, 1, 0), sample.truth > 0, sample.weights)
+    _, leaked, cut_error = scores.at_signal(efficiency)
+    mask_efficiency, mask_leak = scores.rates(kept)
+    curve = scores.curve()
+    probability_cuts = np.where(np.isinf(curve.cut), np.inf, merit.pair_score(curve.cut))
     return Filtering(
         efficiency,
-        Rate.of(1 - merit.at_signal(curve, efficiency).background, np.sum(~is_signal)),
-        Rate.among(kept[is_signal]),
-        Rate.among(~kept[~is_signal]),
-        thinned(curve),
-        calibrate(score, is_signal, np.ones(len(score))),
+        leaked.complement,
+        cut_error,
+        mask_efficiency,
+        mask_leak.complement,
+        Curve(probability_cuts, curve.signal, curve.background, curve.area),
+        scores.calibration(),
+        scores.tail_calibration(),
+        scores.distribution(),
+        trends(scores, kept, sample.variables),
     )

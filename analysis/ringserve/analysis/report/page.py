@@ -5,14 +5,16 @@ It is built as a tree of elements, so a name from a file can only ever be text.
 
 import base64
 import io
+import re
 from collections.abc import Iterable
 from importlib.metadata import version
 from itertools import groupby
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from ringserve.analysis.evaluation import Evaluation
-from ringserve.analysis.report.plots import Plot
-from ringserve.analysis.report.tables import Table, summary, tables
+from matplotlib.figure import Figure
+
+from ringserve.analysis.report.tables import Table
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _CSS = """
@@ -28,14 +30,31 @@ tbody tr:nth-child(odd) { background: #f3f5f7; }
 .number { text-align: right; }
 figure { margin: 1rem 0; break-inside: avoid; }
 img { max-width: 100%; }
-figcaption, footer { color: #57606a; font-size: 0.9rem; }
+figcaption, small, footer { color: #57606a; font-size: 0.9rem; }
 footer { margin-top: 2rem; }
 """
 
 
-def as_html(evaluation: Evaluation, plots: Iterable[Plot]) -> str:
-    """Call it inside `ringserve.analysis.report.style.styled`."""
-    title = f"{', '.join(evaluation.models)} on {evaluation.file}"
+class Plot(NamedTuple):
+    name: str
+    """Fit for a file name."""
+    section: str
+    caption: str
+    figure: Figure
+
+
+def file_name(*words: str) -> str:
+    return re.sub(r"[^\w+-]", "_", "_".join(words))
+
+
+def as_html(
+    title: str,
+    remarks: Iterable[str],
+    leading: Iterable[Table],
+    plots: Iterable[Plot],
+    further: Iterable[Table],
+) -> str:
+    """A page with its parts in that order. Call it inside `styled`."""
     page = Element("html", lang="en")
     head, body = SubElement(page, "head"), SubElement(page, "body")
     SubElement(head, "meta", charset="utf-8")
@@ -45,23 +64,24 @@ def as_html(evaluation: Evaluation, plots: Iterable[Plot]) -> str:
     _add(head, "style", _CSS)
 
     _add(body, "h1", title)
-    _add(body, "p", summary(evaluation))
+    for remark in remarks:
+        _add(body, "p", remark)
     contents = SubElement(body, "nav")
-    headline, *details = tables(evaluation)
-    _add_table(body, headline)
+    for table in leading:
+        _add_table(body, table)
     for number, (section, group) in enumerate(groupby(plots, lambda plot: plot.section)):
         _add(contents, "a", section, href=f"#plots-{number}")
         _add(body, "h2", section, id=f"plots-{number}")
         for plot in group:
             _add_plot(body, plot)
-    for table in (*details, _models(evaluation)):
+    for table in further:
         _add_table(body, table)
     _add(body, "footer", f"Made by ringserve {version('ringserve')}.")
     return f"<!DOCTYPE html>\n{tostring(page, encoding='unicode', method='html')}\n"
 
 
 def _add(parent: Element, tag: str, text: str, **attributes: str) -> None:
-    SubElement(parent, tag, attributes).text = text
+    SubElement(parent, tag, attributes).text = text.replace(" +- ", " \N{PLUS-MINUS SIGN} ")
 
 
 def _add_table(body: Element, table: Table) -> None:
@@ -73,7 +93,9 @@ def _add_table(body: Element, table: Table) -> None:
             line = SubElement(parent, "tr")
             for column, cell in enumerate(row):
                 style = {} if column < table.labels else {"class": "number"}
-                _add(line, tag, cell.replace(" +- ", " \N{PLUS-MINUS SIGN} "), **style)
+                _add(line, tag, cell, **style)
+    if table.note:
+        _add(body, "small", table.note)
 
 
 def _add_plot(body: Element, plot: Plot) -> None:
@@ -83,11 +105,3 @@ def _add_plot(body: Element, plot: Plot) -> None:
     figure = SubElement(body, "figure")
     SubElement(figure, "img", src=source, alt=plot.name.replace("_", " "))
     _add(figure, "figcaption", plot.caption)
-
-
-def _models(evaluation: Evaluation) -> Table:
-    rows = [
-        [name, result.model.device, result.model.precision, result.model.checksum]
-        for name, result in evaluation.models.items()
-    ]
-    return Table("Bundles", ["model", "device", "precision", "checksum"], rows, labels=4)

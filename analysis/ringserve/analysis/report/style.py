@@ -21,6 +21,7 @@ _SIZES = {
     "font.size": 12,
     "axes.labelsize": 12,
     "axes.titlesize": 12,
+    "axes.titlepad": 9,
     "axes.linewidth": 1,
     "legend.fontsize": 11,
     "lines.linewidth": 1.5,
