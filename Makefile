@@ -10,6 +10,7 @@ demo: .venv/cpu.installed
 	$(BIN)/ringserve demo
 
 test: lint
+	$(BIN)/python tests/support/compile_kernels.py
 	$(BIN)/pytest -n 2 --dist loadfile --durations 10 -q
 
 lint: .venv/all.installed

@@ -14,7 +14,6 @@ from ringserve.client.methods import FILTER_HITS, IDENTIFY, RUN, Method, R, Requ
 from ringserve.client.pool import (
     DEFAULT_ADDRESS,
     DEFAULT_RETRIES,
-    Headers,
     Pool,
     Retries,
     deadline_in,
@@ -165,7 +164,7 @@ class AsyncClient:
     async def models(self, timeout: float | None = None) -> list[ModelInfo]:
         """See `Client.models`."""
         deadline = deadline_in(timeout)
-        return await self._call("ListModels", b"", listed_models, self._pool.headers(), deadline)
+        return await self._call("ListModels", b"", listed_models, deadline)
 
     async def close(self) -> None:
         for connection in self._pool.release():
@@ -191,17 +190,13 @@ class AsyncClient:
         deadline: float | None,
     ) -> R:
         request = Request(method, model, version, given, None, checksum)
-        headers = self._pool.headers(model, version, deadline)
-        return await self._call(
-            method.name, request.data, request.decode, headers, deadline, request.pinned
-        )
+        return await self._call(method.name, request.data, request.decode, deadline, request.pinned)
 
     async def _call(
         self,
         name: str,
         data: bytes,
         decode: Callable[[bytes], T],
-        headers: Headers | None,
         deadline: float | None,
         pinned: bool = False,
     ) -> T:
@@ -209,7 +204,9 @@ class AsyncClient:
         while True:
             try:
                 call = connection.methods[name]
-                reply = decode(await call(data, timeout=time_left(deadline), metadata=headers))
+                reply = decode(
+                    await call(data, timeout=time_left(deadline), metadata=self._pool.headers)
+                )
                 connection.server.misses = 0
                 return reply
             except (grpc.RpcError, RingserveError) as failure:
@@ -231,9 +228,7 @@ class AsyncClient:
                         yield outbox.encode(request)
 
         connection = self._pool.pick()
-        call = connection.methods[outbox.method.stream_name](
-            encoded(), metadata=self._pool.headers()
-        )
+        call = connection.methods[outbox.method.stream_name](encoded(), metadata=self._pool.headers)
         try:
             async for reply in call:
                 yield outbox.decode(connection, reply)

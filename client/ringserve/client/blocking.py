@@ -13,7 +13,6 @@ from ringserve.client.methods import FILTER_HITS, IDENTIFY, RUN, Method, R, Requ
 from ringserve.client.pool import (
     DEFAULT_ADDRESS,
     DEFAULT_RETRIES,
-    Headers,
     Pool,
     Retries,
     deadline_in,
@@ -217,7 +216,7 @@ class Client:
     def models(self, timeout: float | None = None) -> list[ModelInfo]:
         """Every version of every model that a server has."""
         deadline = deadline_in(timeout)
-        return self._call("ListModels", b"", listed_models, self._pool.headers(), deadline)
+        return self._call("ListModels", b"", listed_models, deadline)
 
     def close(self) -> None:
         for connection in self._pool.release():
@@ -244,17 +243,13 @@ class Client:
     ) -> R:
         deadline = deadline_in(timeout)
         request = Request(method, model, version, given, None, checksum)
-        headers = self._pool.headers(model, version, deadline)
-        return self._call(
-            method.name, request.data, request.decode, headers, deadline, request.pinned
-        )
+        return self._call(method.name, request.data, request.decode, deadline, request.pinned)
 
     def _call(
         self,
         name: str,
         data: bytes,
         decode: Callable[[bytes], T],
-        headers: Headers | None,
         deadline: float | None,
         pinned: bool = False,
     ) -> T:
@@ -262,7 +257,7 @@ class Client:
         while True:
             try:
                 call = connection.methods[name]
-                reply = decode(call(data, timeout=time_left(deadline), metadata=headers))
+                reply = decode(call(data, timeout=time_left(deadline), metadata=self._pool.headers))
                 connection.server.misses = 0
                 return reply
             except (grpc.RpcError, RingserveError) as failure:
@@ -279,9 +274,7 @@ class Client:
                 yield from map(outbox.encode, requests)
 
         connection = self._pool.pick()
-        call = connection.methods[outbox.method.stream_name](
-            encoded(), metadata=self._pool.headers()
-        )
+        call = connection.methods[outbox.method.stream_name](encoded(), metadata=self._pool.headers)
         try:
             for reply in call:
                 yield outbox.decode(connection, reply)

@@ -10,11 +10,9 @@ import os
 import random
 import threading
 from collections.abc import Callable, Collection, Sequence
-from functools import lru_cache
 from time import monotonic
 from types import ModuleType
 from typing import Any
-from urllib.parse import quote
 
 import grpc
 
@@ -27,9 +25,7 @@ from ringserve.batch import (
 )
 from ringserve.client.connection import Connection, Server, has_trailer, is_local, is_one_host
 from ringserve.client.security import Tls, checked_token
-from ringserve.v1.raw import MODEL_HEADER, RETRY_TRAILER
-
-Headers = tuple[tuple[str, str], ...]
+from ringserve.v1.raw import RETRY_TRAILER
 
 DEFAULT_ADDRESS = "localhost:8001"
 DEFAULT_RETRIES = 8
@@ -60,8 +56,8 @@ class Pool:
             raise UsageError(f"{url} is a URL; give the gRPC port as HOST:PORT")
         if token is not None and not tls and not all(map(is_local, names)):
             raise UsageError("without TLS the token would cross the network in the clear; pass tls")
-        self._token: Headers = (
-            () if token is None else (("authorization", f"Bearer {checked_token(token)}"),)
+        self.headers = (
+            None if token is None else (("authorization", f"Bearer {checked_token(token)}"),)
         )
         if tls:
             tls.credentials()  # A wrong file is an error now, and not at the first call.
@@ -93,14 +89,6 @@ class Pool:
     def release(self) -> list[Connection]:
         """The connections that this process or loop opened, for it to close."""
         return self._open.pop(self._owner(), [])
-
-    def headers(
-        self, model: str = "", version: int | None = None, deadline: float | None = None
-    ) -> Headers | None:
-        """Those of a call. Only one with a deadline can be refused, and so names its model."""
-        if deadline is None:
-            return self._token or None
-        return (*self._token, _model_header(model, version))
 
     def pick(self, without: Collection[Server] = ()) -> Connection:
         """The next in turn, passing over servers that are resting."""
@@ -168,9 +156,3 @@ def deadline_in(timeout: float | None) -> float | None:
 
 def time_left(deadline: float | None) -> float | None:
     return None if deadline is None else deadline - monotonic()
-
-
-@lru_cache(maxsize=64)
-def _model_header(model: str, version: int | None) -> tuple[str, str]:
-    """A name that a header cannot carry matches no model, and the request's own then counts."""
-    return MODEL_HEADER, quote(model[:256], safe="") + (f"/{int(version)}" if version else "")

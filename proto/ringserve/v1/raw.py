@@ -17,9 +17,6 @@ RETRY_TRAILER = "ringserve-retry"
 """Marks the RESOURCE_EXHAUSTED of a full queue, as against that of an oversized message."""
 TOO_LARGE_TRAILER = "ringserve-too-large"
 """Marks a DEADLINE_EXCEEDED that comes from the request's size, so that its halves may pass."""
-MODEL_HEADER = "ringserve-model"
-"""Repeats a request's ``NAME`` or ``NAME/VERSION``, so that a busy server can refuse it unread."""
-
 REVISION = 1
 """See ``Provenance.revision``."""
 

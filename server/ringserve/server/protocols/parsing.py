@@ -22,7 +22,7 @@ _PACKING = {
 }
 
 
-def parse(kind: type[M], data: bytes) -> M:
+def parse(kind: type[M], data: bytes | bytearray) -> M:
     """``data`` as a message of ``kind``."""
     try:
         # Two bytes on the wire can be a hundred in memory, so count a large message's fields first.
