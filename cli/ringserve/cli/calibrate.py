@@ -85,7 +85,8 @@ def run(args: argparse.Namespace) -> None:
     title = f"{bundle.name} version {bundle.version}, calibrated on {dataset.name}"
     remarks = list(tables.remarks(calibration, drifts))
     print(f"{title}: {sample.size:,} events")
-    print_table(tables.constants(calibration))
+    if calibration.constants:
+        print_table(tables.constants(calibration))
     print("", *remarks, f"Wrote {path}", sep="\n")
     if args.report:
         written = f"It was fitted to {sample.size:,} events, and written to {path}."
@@ -99,5 +100,6 @@ def _report(
     from ringserve.export.calibration.plots import plots
 
     with style.styled():
-        leading, drawn = [tables.constants(calibration)], plots(calibration, drifts)
+        leading = [tables.constants(calibration)] if calibration.constants else []
+        drawn = plots(calibration, drifts)
         write_output(path, page.as_html(title, remarks, leading, drawn, ()).encode())

@@ -149,6 +149,12 @@ def _offer(
         shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
         text += f" (default: {shown})"
     form = {"action": "store_true"} if is_switch else _form(hint)
+    if "choices" in form and "nargs" in form:
+        # argparse would spell the choices out twice.
+        form, text = (
+            form | {"metavar": "NAME"},
+            f"{text}; any of {', '.join(map(str, form['choices']))}",
+        )
     variable = f"{environment}_{field.name.upper()}"
     # Beside a Service named ringserve, Kubernetes sets RINGSERVE_PORT to its tcp:// address.
     given = os.environ.get(variable, "") if environment else ""

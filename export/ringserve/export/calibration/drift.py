@@ -44,7 +44,10 @@ class Drift:
         bins = np.flatnonzero(self.events >= _LEAST_EVENTS)
         if len(bins) < 2:
             return None
-        reach = _SIGMAS / np.sqrt(2) * self.error[bins]
+        # A bin whose few events happen to agree is no surer than the spread of all the bins allows.
+        events, variance = self.events[bins], np.square(self.error[bins])
+        usual = np.average(variance * events, weights=events) / events
+        reach = _SIGMAS * np.sqrt(np.maximum(variance, usual) / 2)
         tops, bottoms = self.mean[bins] + reach, self.mean[bins] - reach
         low, high = int(bins[tops.argmin()]), int(bins[bottoms.argmax()])
         return (low, high) if tops.min() < bottoms.max() else None
