@@ -8,6 +8,7 @@ from pathlib import Path
 from time import perf_counter
 
 from ringserve.analysis.files import locations
+from ringserve.analysis.files.grouping import check_not_cut
 from ringserve.analysis.files.layout import check_names
 from ringserve.analysis.inference import plan
 from ringserve.analysis.inference.task import Outcome, Recipe, Task
@@ -80,6 +81,11 @@ def run(args: argparse.Namespace) -> None:
         else:
             results = workers.run(tasks, [model])
         done = [result for result in results if isinstance(result, Outcome)]
+        check_not_cut(
+            (locations.shown(task.location), result.ends)
+            for task, result in zip(tasks, results, strict=False)
+            if isinstance(result, Outcome)
+        )
         if len(done) == len(results) and tasks[0].role == "part":
             plan.join_parts(output, done, model, recipe)
     if done and (to_folder or len(done) == len(results)):

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from ringserve.cli.repeats import refuse_repeats
+
 COMMANDS = {
     "demo": "start a server, send it simulated events, and print accuracy and latency",
     "serve": "serve models over gRPC",
@@ -56,6 +58,7 @@ def _run(argv: list[str], parser: argparse.ArgumentParser, own: argparse.Argumen
 
     try:
         command = import_module(f"ringserve.cli.{argv[0].replace('-', '_')}")
+        refuse_repeats(own)
         command.configure(own, argv[1:])
         return int(command.run(parser.parse_args(argv)) or 0)
     except ModuleNotFoundError as error:

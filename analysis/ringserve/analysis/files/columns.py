@@ -82,6 +82,10 @@ class Field(NamedTuple):
     """Whether every event's list has the same length by its type, so that it may be padded."""
 
 
+TEXT = Field(np.dtype(str), 0)
+"""One string an event. It can only identify the event, or be copied."""
+
+
 class Table(Protocol):
     """An open file."""
 
@@ -116,9 +120,9 @@ def whole_columns(table: Table, names: Collection[str]) -> Block:
 
 def filled(values: NDArray[Any]) -> NDArray[Any]:
     """A missing number is NaN."""
-    if isinstance(values, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(values), np.nan, values.data)
-    return values
+    if np.ma.is_masked(values):
+        return np.where(np.ma.getmaskarray(values), np.nan, np.asarray(values))
+    return np.asarray(values)
 
 
 def between(block: Block, first: int, last: int) -> Block:
@@ -176,12 +180,12 @@ def split_parts(block: Block) -> Block:
 
 
 def flag_nulls(block: Block) -> Block:
-    """For a format without nulls: each is 0 or NaN, and false in a column ``NAME_valid``."""
+    """For a format without nulls: each is 0, NaN or empty, and false in a column ``NAME_valid``."""
     flagged = {}
     for name, column in block.items():
         flagged[name] = column
         if isinstance(values := column.values, np.ma.MaskedArray):
-            blank = np.nan if values.dtype.kind == "f" else 0
+            blank = {"f": np.nan, "U": ""}.get(values.dtype.kind, 0)
             flagged[name] = replace(column, values=np.ma.filled(values, blank))
             flag = free_name(f"{name}_valid", block, "{}_")
             flagged[flag] = replace(column, values=~np.ma.getmaskarray(values))

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from ringserve.analysis.files import locations
 from ringserve.analysis.files.chunk import Chunk
+from ringserve.analysis.files.grouping import check_not_cut
 from ringserve.analysis.files.layout import Layout, check_names
 from ringserve.analysis.files.reader import CHUNK_EVENTS, EventFile
 from ringserve.batch import (
@@ -61,9 +62,12 @@ class Dataset:
 
     def open_files(self) -> Iterator[EventFile]:
         """Each file in turn, until ``layout.entries`` are used up."""
-        layout = self._layout
+        layout, before = self._layout, ("", list[Any]())
         for location in self.files:
-            yield (file := self._open(location, self.signature, layout))
+            file = self._open(location, self.signature, layout)
+            check_not_cut([before, (file.name, file.ends)])
+            before = (file.name, file.ends) if file.events else before
+            yield file
             if layout.entries is not None:
                 if file.events >= layout.entries:
                     return

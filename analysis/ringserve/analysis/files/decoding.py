@@ -117,8 +117,9 @@ class Decoder:
                     column = padding.trimmed(column, counts)
                 self._check_lengths(spec, name, column, counts, first)
                 block[f"{spec.name}/{name}"] = Column(filled(column.values), counts)
-            if spec in self._unvouched and (self._unvouched[spec] or len(counts) > 1):
-                padding.check_no_filler(spec, found[0].branch, [raw[each.branch] for each in found])
+            if spec in self._unvouched:
+                columns = [raw[source.branch] for source in found]
+                padding.check_no_filler(spec, found[0].branch, columns, self._unvouched[spec])
             if not np.array_equal(counts, anchor.lengths):
                 others |= self._trimmed_alike(spec, raw, counts)
         return block | {f"/{name}": column for name, column in others.items()}
@@ -218,7 +219,8 @@ def _truth_branch(signature: Signature, layout: Layout, table: Table, wanted: Wa
 def _run_branch(layout: Layout, table: Table) -> str | None:
     if "run" in layout.branches:
         return branch_for("run", layout, table)
-    return next(filter(identifiers.numbers_runs, table.fields), None)
+    numbers = (name for name, field in table.fields.items() if field != TEXT)
+    return next(filter(identifiers.numbers_runs, numbers), None)
 
 
 def _goes_with(name: str, spec: Input) -> bool:
@@ -236,8 +238,8 @@ def _first_of_each(column: Column) -> Ints:
 
 def _carried(name: str, column: Column, has_nulls: bool) -> Column:
     """A branch with every digit, in a type and byte order that all formats can store."""
-    least = np.float32 if column.values.dtype.kind == "f" else np.bool_
-    values = column.values.astype(np.promote_types(column.values.dtype, least), copy=False)
+    dtype = column.values.dtype.newbyteorder("=")
+    values = column.values.astype(np.float32 if dtype == np.float16 else dtype, copy=False)
     values = np.ma.asarray(values) if has_nulls else np.asarray(values)
     return replace(column, values=values, counter=f"n_{name}")
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from ringserve.analysis.files import identifiers, npz
-from ringserve.analysis.files.columns import Block, Column, Field, Table
+from ringserve.analysis.files.columns import TEXT, Block, Column, Field, Table, unknown_type
 from ringserve.analysis.files.grouping import Grouped
 from ringserve.analysis.files.layout import (
     Layout,
@@ -24,6 +24,8 @@ def by_event(table: npz.Table, signature: Signature, layout: Layout) -> Table:
     """The events of a ``.npz`` file, told apart by their counts or by an event column."""
     branches = {s: [each.branch for each in sources(s, layout, table)] for s in signature.inputs}
     shapes = {table.shapes[name] for names in branches.values() for name in names}
+    if () in shapes:
+        raise UsageError("one of its inputs is a single number; store an array of rows")
     keys = named_branches(layout, "event") if "event" in layout.branches else table.fields
     numbered = "event" in layout.branches or any(map(identifiers.numbers_events, keys))
     counted = any(spec.counts in (*layout.branches, *table.fields) for spec in signature.inputs)
@@ -69,7 +71,9 @@ class _Counted:
         block = next(self._table.blocks(names))
         for name in names:
             values = block[name].values
-            if name in self._padded:
+            if not values.ndim:
+                values = np.full(self.events or 0, values)
+            elif name in self._padded:
                 values = values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
             block[name] = Column(values, self._counts[name])
         yield block
@@ -97,10 +101,13 @@ class _Counted:
         truth = self._signature.truth
         is_largest = spec == largest_input(self._signature)
         lengths = {self._table.shapes[name][0] for name in self._inputs}
-        for name, shape in self._table.shapes.items():
-            if len(shape) > 1 or shape[0] < 2 or name in (*self._inputs, truth.name):
+        for name, field in self._table.fields.items():
+            shape = self._table.shapes[name]
+            if len(shape) != 1 or shape[0] < 2 or name in (*self._inputs, truth.name):
                 continue
             values = next(self._table.blocks([name]))[name].values
+            if field == TEXT:
+                values = np.unique(values, return_inverse=True)[1]
             if not rows or not (np.isfinite(values) & (values >= 0)).all() or (values % 1).any():
                 continue
             its_own = shape[0] != rows and (is_largest or shape[0] not in lengths)
@@ -120,6 +127,9 @@ class _Counted:
 
     def _place(self, name: str, counts: dict[Input, Ints], layout: Layout) -> None:
         shape, dtype = self._table.shapes[name], self._table.fields[name].dtype
+        if not shape or (shape == (self.events,) and name.startswith(("event", "evt"))):
+            self.fields[name], self._counts[name] = self._table.fields[name], None
+            return
         owners = self._owners(name, layout)
         padded = {self._inputs[each] for each in self._padded if each in self._inputs}
         choices: list[Ints | None] = [] if owners or shape != (self.events,) else [None]
@@ -139,7 +149,9 @@ class _Counted:
         ways = {
             np.ones(shape[0], np.int64).tobytes() if c is None else c.tobytes() for c in choices
         }
-        if not choices:
+        if choices and choices[0] is not None and self._table.fields[name] == TEXT:
+            self.unreadable[name] = unknown_type("list of string")
+        elif not choices:
             self.unreadable[name] = (
                 f"has the shape {list(shape)}, which fits neither the events nor "
                 f"the rows of {' or '.join(spec.name for spec in owners or counts)}"

@@ -1,6 +1,7 @@
 """A table with one row a hit, as pandas users keep, seen as a table with one entry an event."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from ringserve.analysis.files import identifiers
 from ringserve.analysis.files.columns import (
+    TEXT,
     Block,
     Column,
     Field,
@@ -32,6 +34,19 @@ EACH_ROW = "row"
 """As the event column, it says that every row is an event of its own."""
 # Rings that cross share a few pixels. Beyond this share, the table repeats hits for each track.
 _MOST_SHARED_HITS = 0.25
+
+
+def check_not_cut(files: Iterable[tuple[str, Sequence[Any]]]) -> None:
+    """Refuse neighbouring tables, each given by its name and `Grouped.ends`, that share an event.
+
+    Two that each hold one event, with the same number, are taken for separate productions.
+    """
+    for (name, ends), (following, its_ends) in pairwise(each for each in files if each[1]):
+        if ends[1] == its_ends[0] and ends[0] != its_ends[1]:
+            raise UsageError(
+                f"event {':'.join(map(str, ends[1]))} has rows at the end of {name} and at the "
+                f"start of {following}; write the table so that each event lies in one file"
+            )
 
 
 def has_one_row_a_hit(table: Table, signature: Signature, layout: Layout) -> bool:
@@ -63,10 +78,14 @@ class Grouped:
                 f"{quoted(lists[0])} has a list; store {self._hits.name} as lists too"
             )
         self._keys = self._event_columns(layout)
-        plain = {name: field for name, field in table.fields.items() if not field.depth}
+        plain = {
+            name: field
+            for name, field in table.fields.items()
+            if not field.depth and (field != TEXT or name in self._keys)
+        }
         self.fields = {n: Field(f.dtype, int(n not in self._keys)) for n, f in plain.items()}
         self.unreadable = table.unreadable | dict.fromkeys(
-            table.fields.keys() - plain.keys(), "holds lists, in a table with one row a hit"
+            table.fields.keys() - plain.keys(), "holds lists or text, in a table with one row a hit"
         )
         self.events: int | None
         self.events, self._scattered = self._count_events(told="event" in layout.branches)
@@ -79,7 +98,10 @@ class Grouped:
     def _event_columns(self, layout: Layout) -> list[str]:
         if "event" in layout.branches:
             remedy = "name another with --branch event=NAME"
-            return [find([name], self._table, remedy) for name in named_branches(layout, "event")]
+            return [
+                name if self._table.fields.get(name) == TEXT else find([name], self._table, remedy)
+                for name in named_branches(layout, "event")
+            ]
         plain = [name for name, field in self._table.fields.items() if not field.depth]
         check_readable([*filter(identifiers.names_event, self._table.unreadable)], self._table)
         if not any(map(identifiers.numbers_events, plain)):
@@ -97,11 +119,14 @@ class Grouped:
         """How many there are, and whether the rows of some are not neighbours."""
         firsts = []
         for rows in self._whole_events(self._keys):
-            if empty := [key for key in self._keys if np.isnan(filled(rows[key].values)).any()]:
+            if empty := [key for key in self._keys if _has_gaps(rows[key].values)]:
                 raise UsageError(f"a row has no {quoted(empty[0])}, so its event is not known")
             starts = self._starts(rows)
             firsts.append({key: Column(rows[key].values[starts]) for key in self._keys})
-        label = _labels([column.values for column in join(firsts).values()])
+        keys = [np.asarray(column.values) for column in join(firsts).values()]
+        self.ends = [[key[place].item() for key in keys] for place in (0, -1)]
+        """What tells the first event from others, and the same for the last."""
+        label = _labels(keys)
         events = len(np.unique(label))
         if events < len(label) and not (told or self._tracks_tie_the_pieces()):
             raise UsageError(
@@ -199,6 +224,10 @@ class Grouped:
                 f"{quoted(name)} differs between rows that have the same {self._answered.name}, "
                 "where one value is needed"
             )
+
+
+def _has_gaps(values: NDArray[Any]) -> bool:
+    return bool(np.ma.is_masked(values) or (values != values).any())
 
 
 def _present(rows: Block, names: Sequence[str]) -> NDArray[np.bool_]:

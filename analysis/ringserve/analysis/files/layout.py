@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ringserve.analysis.files import units
-from ringserve.analysis.files.columns import Table
+from ringserve.analysis.files.columns import TEXT, Table, unknown_type
 from ringserve.batch import Input, Signature, UsageError, quoted
 
 _MOST_LISTED = 40
@@ -122,6 +122,8 @@ def find(choices: Sequence[str], table: Table, remedy: str) -> str:
     """The first of ``choices`` that the file has, which must be one number a row."""
     for name in choices:
         if name in table.fields:
+            if table.fields[name] == TEXT:
+                raise UsageError(f"its branch {quoted(name)} {unknown_type('string')}")
             # A flat file's two axes may as well be events and their padded rows.
             if table.fields[name].depth == 2 and table.events is not None:
                 raise UsageError(f"{quoted(name)} has several numbers a row, where one is needed")

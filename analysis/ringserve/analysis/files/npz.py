@@ -13,7 +13,7 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from ringserve.analysis.files.columns import Block, Column, Field, flag_nulls, unknown_type
+from ringserve.analysis.files.columns import TEXT, Block, Column, Field, flag_nulls, unknown_type
 
 
 class Table:
@@ -35,9 +35,11 @@ class Table:
             except (ValueError, zipfile.BadZipFile, zlib.error):
                 self.unreadable[name] = "is damaged"
                 continue
-            if dtype.kind in "biuf" and 1 <= len(shape) <= 3:
-                self.fields[name] = Field(dtype, 0 if len(shape) == 1 else 2)
-                self.shapes[name] = shape
+            self.shapes[name] = shape
+            if dtype.kind in "biuf" and len(shape) <= 3:
+                self.fields[name] = Field(dtype, 0 if len(shape) <= 1 else 2)
+            elif dtype.kind == "U" and len(shape) <= 1:
+                self.fields[name] = TEXT
             else:
                 self.unreadable[name] = unknown_type(f"{dtype}{list(shape)}")
 
@@ -61,6 +63,16 @@ class _Spool:
     row_shape: tuple[int, ...]
     rows: int = 0
 
+    def append(self, values: NDArray[Any]) -> None:
+        if values.dtype.kind == "U" and values.dtype.itemsize > self.dtype.itemsize:
+            self.file.seek(0)
+            earlier = np.frombuffer(self.file.read(), self.dtype)
+            self.file.seek(0)
+            self.file.write(earlier.astype(values.dtype).tobytes())
+            self.dtype = values.dtype
+        self.file.write(values.astype(self.dtype, copy=False).tobytes())
+        self.rows += len(values)
+
     def copy_to(self, member: IO[bytes]) -> None:
         shape = (self.rows, *self.row_shape)
         header = {"descr": npy.dtype_to_descr(self.dtype), "fortran_order": False, "shape": shape}
@@ -79,8 +91,7 @@ def write(path: Path, blocks: Iterable[Block], note: Callable[[], str]) -> None:
                 if name not in spools:
                     file = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
                     spools[name] = _Spool(file, values.dtype, values.shape[1:])
-                spools[name].file.write(values.astype(spools[name].dtype, copy=False).tobytes())
-                spools[name].rows += len(values)
+                spools[name].append(values)
         with zipfile.ZipFile(path, "w") as archive:
             archive.comment = note().encode()
             for name, spool in spools.items():

@@ -47,17 +47,24 @@ def check_no_counter(spec: Input, branch: str, table: Table, taken: set[str]) ->
         raise _ambiguous(spec, branch, length, evidence)
 
 
-def check_no_filler(spec: Input, branch: str, columns: list[Column]) -> None:
-    """Refuse lists of one length of which some end in rows of a single number, such as 0 or NaN."""
+def check_no_filler(spec: Input, branch: str, columns: list[Column], fixed: bool) -> None:
+    """Refuse lists of one length of which some end in a repeated row.
+
+    Unless the length is ``fixed`` by their type, that row must be all one number, such as 0 or NaN.
+    """
     first = columns[0]
     if not may_be_padded(first) or (length := int(first.lengths.max(initial=0))) < 2:
         return
-    ends = np.column_stack(
-        [filled(each.values[first.starts[1:] - back]) for each in columns for back in (1, 2)]
+    last, before = (
+        np.column_stack([filled(each.values[first.starts[1:] - back]) for each in columns])
+        for back in (1, 2)
     )
-    same = (ends == ends[:, :1]).all(axis=1) | np.isnan(ends).all(axis=1)
-    if ends.shape[1] > 2 and same.any():
-        raise _ambiguous(spec, branch, length, f"some end in rows of {ends[same][0, 0]:g}")
+    same = np.isclose(last, before, 0, 0, equal_nan=True).all(axis=1)
+    if not fixed:
+        uniform = np.isclose(last, last[:, :1], 0, 0, equal_nan=True).all(axis=1)
+        same &= uniform & (last.shape[1] > 1) & (first.events > 1)
+    if same.any():
+        raise _ambiguous(spec, branch, length, f"some end in rows of {last[same][0, 0]:g}")
 
 
 def _ambiguous(spec: Input, branch: str, length: int, evidence: str) -> UsageError:

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from ringserve.analysis.files.columns import (
     BLOCK_VALUES,
     NOTE,
+    TEXT,
     Block,
     Column,
     Field,
@@ -52,6 +53,8 @@ class Table:
         elif len(lists) <= 2 and any(is_kind(kind) for is_kind in _NUMBERS):
             dtype = np.dtype(float if pa.types.is_null(kind) else kind.to_pandas_dtype())
             self.fields[name], self._paths[name] = Field(dtype, len(lists), any(lists[:1])), path
+        elif not lists and _is_text(kind):
+            self.fields[name], self._paths[name] = TEXT, path
         else:
             self.unreadable[name] = unknown_type(f"{'list of ' * len(lists)}{kind}")
 
@@ -85,12 +88,19 @@ class Table:
         if pa.types.is_null(array.type):
             array = array.cast(pa.float64())
         values = array.drop_null().to_numpy(zero_copy_only=False)
+        if _is_text(array.type):
+            values = values.astype(str)
         if array.null_count:
             present, values = values, np.ma.MaskedArray(np.zeros(len(array), values.dtype), True)
             values[array.is_valid().to_numpy(zero_copy_only=False)] = present
         if len(lengths) == 2:
             values = as_table(name, values, lengths[1])
         return Column(values, lengths[0] if lengths else None)
+
+
+def _is_text(kind: Any) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
 def _lengths(lists: Any) -> Any:
@@ -115,7 +125,8 @@ def write(path: Path, blocks: Iterable[Block], note: Callable[[], str]) -> None:
 
 
 def _array(column: Column) -> Any:
-    values = pa.array(column.values)
+    nulls = np.ma.getmaskarray(column.values) if np.ma.is_masked(column.values) else None
+    values = pa.array(np.asarray(column.values), mask=nulls)
     if column.counts is None:
         return values
     return pa.ListArray.from_arrays(column.starts.astype(np.int32), values)

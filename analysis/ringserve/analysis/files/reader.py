@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from ringserve.analysis.files import flat, grouping, identifiers, locations, npz
+from ringserve.analysis.files import flat, grouping, identifiers, locations, npz, partitions
 from ringserve.analysis.files.chunk import Chunk
 from ringserve.analysis.files.columns import (
     BLOCK_VALUES,
@@ -75,8 +75,12 @@ class EventFile:
         check_names(signature, self._layout)
         self.events = 0
         """How many there are, before any selection."""
+        self.ends: list[Any] = []
+        """The numbers of its first and last events, if it has one row a hit."""
         self._kept: Block = {}
         with self._open(verify=True) as table:
+            if isinstance(table, grouping.Grouped):
+                self.ends = table.ends
             # A skim that nothing passed may have lost its branches along with its entries.
             if table.events:
                 self._decoder = Decoder(signature, self._layout, table, self._wanted)
@@ -148,6 +152,8 @@ class EventFile:
             table = open_table(file, self._layout.tree, verify)
             if isinstance(table, npz.Table):
                 table = flat.by_event(table, self.signature, self._layout)
-            elif table.events and grouping.has_one_row_a_hit(table, self.signature, self._layout):
+            else:
+                table = partitions.with_partition_columns(table, self.name)
+            if table.events and grouping.has_one_row_a_hit(table, self.signature, self._layout):
                 table = grouping.Grouped(table, self.signature, self._layout)
             yield table

@@ -14,6 +14,7 @@ from ringserve.analysis.files import root_leaves
 from ringserve.analysis.files.columns import (
     BLOCK_VALUES,
     NOTE,
+    TEXT,
     Block,
     Column,
     Field,
@@ -95,6 +96,8 @@ class Table:
         if form.is_record:
             for member in form.fields:
                 self._describe((*path, member), form.content(member), lists)
+        elif form.parameter("__array__") == "string" and not lists:
+            self.fields[name], self._paths[name] = TEXT, path
         elif form.parameter("__array__") or form.is_union or len(lists) > 2:
             self.unreadable[name] = unknown_type(f"{'var * ' * len(lists)}{form.type}")
         elif form.is_numpy:
@@ -181,7 +184,7 @@ def write(
 
 
 def _array(column: Column) -> Any:
-    content = ak.contents.NumpyArray(column.values)
+    content = ak.from_numpy(column.values, highlevel=False)
     if column.counts is not None:
         content = ak.contents.ListOffsetArray(ak.index.Index64(column.starts), content)
     return ak.Array(content)

@@ -9,17 +9,19 @@ from typing import Any, NamedTuple
 import awkward as ak
 import numpy as np
 import uproot
+from uproot import const
 from uproot.interpretation import identify
 from uproot.interpretation.numerical import Numerical
 
-from ringserve.analysis.files.columns import Field
+from ringserve.analysis.files.columns import TEXT, Field
 from ringserve.batch import offsets
 
-_PACKED = {
-    "TLeafD32": "Double32_t",
-    "TLeafF16": "Float16_t",
-    uproot.const.kDouble32: "Double32_t",
-    uproot.const.kFloat16: "Float16_t",
+_PACKED_LEAVES = {"TLeafD32": "Double32_t", "TLeafF16": "Float16_t"}
+# A class's member has a code for its type, with an offset if it is an array or a pointer.
+_PACKED_MEMBERS = {
+    code + offset: name
+    for code, name in ((const.kDouble32, "Double32_t"), (const.kFloat16, "Float16_t"))
+    for offset in (0, const.kOffsetL, const.kOffsetP)
 }
 _RANGE = re.compile(r"\[([^\[\],]*),([^\[\],]*)(?:,([^\[\],]*))?\]")
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
@@ -44,30 +46,46 @@ def leaves_of(name: str, branch: Any) -> dict[str, Leaf | str]:
     if branch.classname == "TBranch" and len(leaves) > 1:
         return _leaf_list(name, branch, leaves)
     kind = branch.interpretation
+    if isinstance(kind, uproot.AsStrings):
+        return {name: Leaf(TEXT, branch, partial(_read, branch, kind))}
+    if isinstance(kind, uproot.AsObjects) and _is_packed_pointer(leaves):
+        # One byte says whether the pointer is null.
+        kind = uproot.AsJagged(_packed(branch, leaves[0], ()), header_bytes=1)
     jagged = isinstance(kind, uproot.AsJagged)
     numbers = kind.content if jagged else kind
     if not isinstance(numbers, Numerical) or numbers.to_dtype.base.kind not in "biuf":
         return {}
-    if len(leaves) == 1 and (packed := _packed(branch, leaves[0], numbers.to_dtype.shape)):
-        kind = uproot.AsJagged(packed, kind.header_bytes) if jagged else packed
-        numbers = packed
-    if (depth := jagged + numbers.to_dtype.ndim) > 2:
+    shape = numbers.to_dtype.shape
+    if (depth := jagged + len(shape)) > 2:
         return {}
-    field = Field(numbers.to_dtype.base, depth, fixed=depth > 0 and not jagged)
-    leaf = Leaf(field, branch, partial(_read, branch, kind))
-    return {name: leaf}
+    read = partial(_read, branch, kind)
+    if len(leaves) == 1 and (packed := _packed(branch, leaves[0], () if jagged else shape)):
+        numbers, kind = packed, uproot.AsJagged(packed, kind.header_bytes) if jagged else packed
+        # uproot miscounts the rows of packed numbers, so they are read flat.
+        read = partial(_read, branch, kind, width=shape[0] if jagged and shape else None)
+    return {
+        name: Leaf(Field(numbers.to_dtype.base, depth, bool(shape) and not jagged), branch, read)
+    }
 
 
 def type_name(branch: Any) -> str:
     """The C++ type of a branch, for a message."""
     try:
-        return str(branch.member("fClassName", none_if_missing=True) or branch.typename)
+        return str(branch.typename)
     except Exception:
         return str(branch.title)
 
 
-def _read(branch: Any, kind: Any, first: int, last: int) -> Any:
-    return branch.array(kind, entry_start=first, entry_stop=last)
+def _is_packed_pointer(leaves: list[Any]) -> bool:
+    pointers = [code for code in _PACKED_MEMBERS if code > const.kOffsetP]
+    return len(leaves) == 1 and leaves[0].member("fType", none_if_missing=True) in pointers
+
+
+def _read(branch: Any, kind: Any, first: int, last: int, width: int | None = None) -> Any:
+    array = branch.array(kind, entry_start=first, entry_stop=last)
+    if width is None:
+        return array
+    return ak.unflatten(ak.flatten(array).to_numpy().reshape(-1, width), ak.num(array) // width)
 
 
 def _packed(branch: Any, leaf: Any, shape: tuple[int, ...]) -> Any:
@@ -76,10 +94,10 @@ def _packed(branch: Any, leaf: Any, shape: tuple[int, ...]) -> Any:
     uproot takes the first brackets of a title for the range, though an array's hold its length.
     """
     if leaf.classname == "TLeafElement":
-        packing = _PACKED.get(identify._normalize_ftype(leaf.member("fType")))
+        packing = _PACKED_MEMBERS.get(leaf.member("fType"))
         title = branch.streamer.title if packing and branch.streamer is not None else ""
     else:
-        packing, title = _PACKED.get(leaf.classname), leaf.member("fTitle")
+        packing, title = _PACKED_LEAVES.get(leaf.classname), leaf.member("fTitle")
     if packing is None:
         return None
     low, high, bits = 0.0, 0.0, 32

@@ -115,8 +115,12 @@ def _as(name: str, column: Column | None, kind: _Kind, events: int) -> Column:
     if column is None:
         nulls = np.ma.MaskedArray(np.zeros(0 if kind.is_list else events, kind.dtype), True)
         column = Column(nulls, np.zeros(events, np.int64) if kind.is_list else None)
-    values: NDArray[Any] = column.values.astype(kind.dtype, copy=False)
-    if column.values.dtype.kind in "iu" and values.dtype != column.values.dtype:
+    values: NDArray[Any] = column.values.astype(str if "U" in kind.dtype else kind.dtype)
+    if (
+        column.values.dtype.kind in "iu"
+        and values.dtype.kind != "U"
+        and values.dtype != column.values.dtype
+    ):
         back = values.astype(column.values.dtype)
         if (back != column.values).any() or ((values < 0) != (column.values < 0)).any():
             raise UsageError(

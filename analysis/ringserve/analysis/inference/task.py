@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from ringserve.analysis.files import EventFile, Layout, locations
 from ringserve.analysis.files.formats import blaming
@@ -36,6 +36,8 @@ class Outcome:
 
     totals: Totals
     written: Path
+    ends: Sequence[Any] = ()
+    """The input's `EventFile.ends`."""
     skipped: bool = False
 
 
@@ -59,8 +61,9 @@ class Task:
 
     def _write(self, model: Model, **facts: str) -> Outcome:
         job, rntuple = self.recipe.job, self.recipe.rntuple
-        totals = infer_file(self._open(model), model, self.target, job, rntuple=rntuple, **facts)
-        return Outcome(totals, self.target)
+        file = self._open(model)
+        totals = infer_file(file, model, self.target, job, rntuple=rntuple, ends=file.ends, **facts)
+        return Outcome(totals, self.target, file.ends)
 
     def _write_once(self, model: Model) -> Outcome:
         source, work = self._source(), self._fingerprint(model)
@@ -68,7 +71,7 @@ class Task:
         if earlier is None and not self.recipe.overwrite:
             check_replaceable(self.target)
         if earlier and earlier.get("work") == work:
-            return Outcome(earlier["totals"], self.target, skipped=True)
+            return Outcome(earlier["totals"], self.target, earlier["ends"], skipped=True)
         if earlier is not None and earlier.get("input") != source:
             raise UsageError(
                 f"{self.target} does not hold answers for {source}; "
@@ -78,11 +81,11 @@ class Task:
 
     def _write_part(self, model: Model) -> Outcome:
         path = self.target / f"{self._fingerprint(model)}.part"
-        if (totals := parts.facts_of(path)) is not None:
-            return Outcome(totals, path, skipped=True)
-        answers = Answers(self._open(model), model, self.recipe.job)
-        parts.write_part(path, answers, answers.totals)
-        return Outcome(answers.totals(), path)
+        if earlier := parts.facts_of(path):
+            return Outcome(earlier["totals"], path, earlier["ends"], skipped=True)
+        answers = Answers(file := self._open(model), model, self.recipe.job)
+        parts.write_part(path, answers, lambda: {"totals": answers.totals(), "ends": file.ends})
+        return Outcome(answers.totals(), path, file.ends)
 
     def _source(self) -> str:
         remote = locations.is_address(self.location)
