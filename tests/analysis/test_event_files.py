@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import uproot
+from event_tables import assert_same, events_of, write_tree
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,30 +20,12 @@ FORMATS = ["tree.root", "rntuple.root", "a.parquet", "a.npz"]
 THEIR_NAMES = {"hits": "HitX,HitY", "tracks": "RingX,RingY,P", "pdg": "TRUEID"}
 
 
-def events_of(hit_counts, track_counts):
-    rng = np.random.default_rng(0)
-    hits, tracks = sum(hit_counts), sum(track_counts)
-    return {
-        "hits": rng.integers(-600, 600, (hits, 2)).astype(np.float32),
-        "tracks": rng.uniform((-600, -600, 2), (600, 600, 90), (tracks, 3)).astype(np.float32),
-        "hit_counts": np.array(hit_counts),
-        "track_counts": np.array(track_counts),
-        "pdg": rng.choice([-211, 211, 321, 0], tracks),
-    }
-
-
 EVENTS = events_of([40, 0, 7, 0, 300], [3, 2, 0, 0, 25])
 
 
 def write(folder, name, events=EVENTS, signature=RICH1):
     write_events(folder / name, signature, events, rntuple=name.startswith("rntuple"))
     return folder / name
-
-
-def assert_same(found, expected):
-    assert found.keys() == expected.keys()
-    for name, values in expected.items():
-        np.testing.assert_array_equal(found[name], values, strict=True, err_msg=name)
 
 
 def their_branches():
@@ -55,14 +38,6 @@ def their_branches():
         for group, counts in ((hits, "hit_counts"), (tracks, "track_counts"))
         for name, values in group.items()
     }
-
-
-def write_tree(path, **trees):
-    with uproot.recreate(path) as file:
-        for name, branches in trees.items():
-            types = {key: ak.Array(values).type.content for key, values in branches.items()}
-            file.mktree(name, types).extend(branches)
-    return path
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -215,14 +190,64 @@ def test_truncated_empty_and_wrong_detector_files_get_one_line(tmp_path, name):
     assert refusal(path) == "it is not a ROOT, Parquet or .npz file"
 
 
-@pytest.mark.parametrize("name", ["a.parquet", "a.npz"])
-def test_damage_inside_a_file_is_noticed(tmp_path, name):
-    path = write(tmp_path, name, events_of([20_000], [1]))
+@pytest.mark.parametrize("name", FORMATS)
+def test_no_zeroed_block_changes_the_events_unnoticed(tmp_path, name):
+    events = events_of([3000], [40])
+    # Random bits do not compress, so ROOT stores them with no checksum of its own.
+    events["pdg"] = np.random.default_rng(1).integers(-(2**62), 2**62, 40)
+    path = write(tmp_path, name, events)
+    whole, refused = path.read_bytes(), 0
+    for start in range(4, len(whole), len(whole) // 12):
+        damaged = bytearray(whole)
+        damaged[start : start + 4096] = bytes(len(damaged[start : start + 4096]))
+        path.write_bytes(damaged)
+        try:
+            assert_same(read_events(path, RICH1, truth=True), events)
+        except UsageError:
+            refused += 1
+    assert refused >= 10
+
+
+@pytest.mark.parametrize("name", FORMATS[:2])
+def test_other_programs_notice_damage_to_our_root_files(tmp_path, name):
+    events = events_of([20_000], [1])
+    events["hits"] += np.random.default_rng(1).random((20_000, 2), np.float32)
+    path = write(tmp_path, name, events)
     damaged = bytearray(path.read_bytes())
-    damaged[len(damaged) // 3] ^= 1
+    damaged[len(damaged) // 3 : len(damaged) // 3 + 4096] = bytes(4096)
     path.write_bytes(damaged)
-    with pytest.raises(UsageError, match="damaged"):
-        read_events(path, RICH1)
+    with pytest.raises(Exception, match=r"(?i)checksum|error|bytes"), uproot.open(path) as file:
+        file["events"].arrays()
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(("unit", "size"), [("ns", 1.0), ("s", 1e9)])
+def test_float64_times_keep_their_digits_and_float32_ones_are_refused(tmp_path, name, unit, size):
+    events = {
+        "hits": np.array([[7, 200, 10.25], [8, 300, 133.5]]),
+        "cluster": np.array([[1, 200, 3, 2.0]]),
+        "hit_counts": np.array([2]),
+        "cluster_counts": np.array([1]),
+    }
+    for rows in ("hits", "cluster"):
+        events[rows][:, -1] = (events[rows][:, -1] + 1e10) / size
+    found = read_events(write(tmp_path, name, events, MEG2), MEG2, Layout(units=[unit]))
+    np.testing.assert_allclose(found["hits"][:, 2] - found["cluster"][0, 3], [8.25, 131.5], 0, 1e-4)
+    rounded = events | {"hits": events["hits"].astype(np.float32)}
+    with pytest.raises(UsageError, match=r"in entry 0, hits row . has the time .* float32"):
+        read_events(write(tmp_path, name, rounded, MEG2), MEG2, Layout(units=[unit]))
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_an_authors_probabilities_are_read_beside_the_events(tmp_path, name):
+    probabilities = np.random.default_rng(0).dirichlet(np.ones(5), len(EVENTS["pdg"]))
+    path = write(tmp_path, name, EVENTS | {"probabilities": probabilities})
+    assert np.array_equal(read_events(path, RICH1, answers=True)["probabilities"], probabilities)
+    assert "pdg" in read_events(path, RICH1, truth="optional")
+    path = write(tmp_path, name, {key: EVENTS[key] for key in RICH1.arrays})
+    assert "pdg" not in read_events(path, RICH1, truth="optional")
+    with pytest.raises(UsageError, match="no branch 'probabilities_e'"):
+        read_events(path, RICH1, answers=True)
 
 
 def test_files_without_events_say_so(tmp_path):

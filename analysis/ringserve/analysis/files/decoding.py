@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ringserve.analysis.files import identifiers, padding, units
 from ringserve.analysis.files.chunk import Chunk, judged_rows
-from ringserve.analysis.files.columns import Block, Column, Table, events_in, filled
+from ringserve.analysis.files.columns import TEXT, Block, Column, Table, events_in, filled
 from ringserve.analysis.files.expression import Expression
 from ringserve.analysis.files.layout import (
     Layout,

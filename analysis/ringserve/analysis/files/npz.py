@@ -12,6 +12,7 @@ from typing import IO, Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
+from numpy.typing import NDArray
 
 from ringserve.analysis.files.columns import TEXT, Block, Column, Field, flag_nulls, unknown_type
 

@@ -22,9 +22,7 @@ def may_be_padded(column: Column) -> bool:
 
 def trimmed(column: Column, counts: Ints) -> Column:
     """Without its padding, if it has any."""
-    if may_be_padded(column) and len(counts) == column.events and (counts <= column.lengths).all():
-        return column.leading(counts)
-    return column
+    return column.leading(np.minimum(counts, column.lengths)) if may_be_padded(column) else column
 
 
 def check_no_counter(spec: Input, branch: str, table: Table, taken: set[str]) -> None:

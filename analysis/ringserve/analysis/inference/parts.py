@@ -64,7 +64,8 @@ def joined(paths: Sequence[Path]) -> Iterator[Block]:
         for name in {**common, **kinds}:
             if name in common and name in kinds:
                 common[name] = _widest(common[name], kinds[name])
-            elif kind := kinds.get(name) or common[name]:
+            else:
+                kind = kinds.get(name) or common[name]
                 common[name] = kind._replace(
                     has_nulls=kind.has_nulls or (number > 0 and not kind.is_list)
                 )
@@ -115,17 +116,20 @@ def _as(name: str, column: Column | None, kind: _Kind, events: int) -> Column:
     if column is None:
         nulls = np.ma.MaskedArray(np.zeros(0 if kind.is_list else events, kind.dtype), True)
         column = Column(nulls, np.zeros(events, np.int64) if kind.is_list else None)
-    values: NDArray[Any] = column.values.astype(str if "U" in kind.dtype else kind.dtype)
-    if (
-        column.values.dtype.kind in "iu"
-        and values.dtype.kind != "U"
-        and values.dtype != column.values.dtype
-    ):
-        back = values.astype(column.values.dtype)
-        if (back != column.values).any() or ((values < 0) != (column.values < 0)).any():
-            raise UsageError(
-                f"the inputs store {quoted(name)} in types that no one column can hold exactly; "
-                "give --output a folder, for one output each"
-            )
+    stored = column.values
+    values: NDArray[Any] = stored.astype(str if "U" in kind.dtype else kind.dtype, copy=False)
+    if stored.dtype.kind in "iu" and "U" not in kind.dtype and not _is_exact(values, stored):
+        raise UsageError(
+            f"the inputs store {quoted(name)} in types that no one column can hold exactly; "
+            "give --output a folder, for one output each"
+        )
     values = np.ma.asarray(values) if kind.has_nulls else np.asarray(values)
     return Column(values, column.lengths if kind.is_list else None, kind.counter, tuple(kind.parts))
+
+
+def _is_exact(converted: NDArray[Any], integers: NDArray[Any]) -> bool:
+    if converted.dtype == integers.dtype:
+        return True
+    with np.errstate(invalid="ignore"):
+        wrong = (converted.astype(integers.dtype) != integers) | ((converted < 0) != (integers < 0))
+    return not wrong.any()

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from itertools import chain, islice
 from multiprocessing.connection import Connection
 from threading import Condition
 from typing import Any, Generic, Protocol, Self, TypeVar
@@ -73,9 +74,10 @@ class Workers:
         """
         held = [source.held_at(model) for source, model in zip(self._sources, models, strict=True)]
         with _Queue(tasks) as queue:
+            first = list(islice(queue, 1))
             for worker in self._others:
                 self._feeders.submit(worker.feed, queue, held)
-            for index, task in queue:
+            for index, task in chain(first, queue):
                 queue.record(index, attempt(task, models))
             return queue.results()
 

@@ -1,0 +1,46 @@
+"""Identify the tracks of many ROOT files with dask-awkward, in the workers or through a server.
+
+python examples/dask_pid.py 'events*.root' [HOST:PORT]
+"""
+
+import sys
+from functools import cache, partial
+
+import awkward as ak
+import dask_awkward as dak
+import numpy as np
+import uproot
+
+from ringserve.client import Client
+from ringserve.runtime import load
+
+MODEL = "rich1_likelihood"
+SPECIES = ("e", "mu", "pi", "K", "p")
+# What a partition's answer looks like, so that dask need not run the model to find out.
+ANSWER = ak.unflatten(np.zeros((0, len(SPECIES)), np.float32), [0])
+
+
+@cache
+def runner(server):
+    """Each worker process loads the model, or connects, only once."""
+    return partial(Client(server).run, MODEL) if server else load(MODEL).run
+
+
+def identify(events, server):
+    """One partition's probabilities, as [event, track, species]."""
+    hits = ak.zip({"x": events.hits_x, "y": events.hits_y})
+    tracks = ak.zip({name: events[f"tracks_{name}"] for name in ("x", "y", "momentum")})
+    return runner(server)(hits=hits, tracks=tracks)["probabilities"]
+
+
+def probabilities(files, server=None):
+    """A lazy array with a partition for each file. `steps_per_file` would cut them finer."""
+    events = uproot.dask({files: "events"}, filter_name=["hits_*", "tracks_*"], open_files=False)
+    meta = ak.to_backend(ANSWER, "typetracer")
+    return dak.map_partitions(identify, events, server, meta=meta)
+
+
+if __name__ == "__main__":
+    likeliest = dak.argmax(probabilities(*sys.argv[1:]), axis=2)
+    counts = np.bincount(dak.flatten(likeliest).compute(), minlength=len(SPECIES))
+    print(dict(zip(SPECIES, counts.tolist(), strict=True)))
