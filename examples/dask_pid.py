@@ -16,8 +16,6 @@ from ringserve.runtime import load
 
 MODEL = "rich1_likelihood"
 SPECIES = ("e", "mu", "pi", "K", "p")
-# What a partition's answer looks like, so that dask need not run the model to find out.
-ANSWER = ak.unflatten(np.zeros((0, len(SPECIES)), np.float32), [0])
 
 
 @cache
@@ -28,6 +26,11 @@ def runner(server):
 
 def identify(events, server):
     """One partition's probabilities, as [event, track, species]."""
+    # dask first calls this without data, to learn which branches are used and what comes back.
+    if ak.backend(events) == "typetracer":
+        ak.typetracer.touch_data(events)
+        nothing = ak.unflatten(np.zeros((0, len(SPECIES)), np.float32), [0])
+        return ak.Array(nothing.layout.to_typetracer(forget_length=True))
     hits = ak.zip({"x": events.hits_x, "y": events.hits_y})
     tracks = ak.zip({name: events[f"tracks_{name}"] for name in ("x", "y", "momentum")})
     return runner(server)(hits=hits, tracks=tracks)["probabilities"]
@@ -36,8 +39,7 @@ def identify(events, server):
 def probabilities(files, server=None):
     """A lazy array with a partition for each file. `steps_per_file` would cut them finer."""
     events = uproot.dask({files: "events"}, filter_name=["hits_*", "tracks_*"], open_files=False)
-    meta = ak.to_backend(ANSWER, "typetracer")
-    return dak.map_partitions(identify, events, server, meta=meta)
+    return dak.map_partitions(identify, events, server)
 
 
 if __name__ == "__main__":

@@ -16,9 +16,10 @@ from ringserve.analysis.inference.totals import added, described, mostly_mismatc
 from ringserve.analysis.inference.workers import Failure, Workers, attempt
 from ringserve.analysis.models import Model
 from ringserve.batch import UsageError
-from ringserve.cli.file_options import add_output_options, positive, read_layout, tidy_if_terminated
+from ringserve.cli.file_options import add_output_options, read_layout, tidy_if_terminated
 from ringserve.cli.model_options import (
     add_job_options,
+    add_jobs_option,
     add_models_and_files,
     model_sources,
     models_and_files,
@@ -54,13 +55,7 @@ def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
         metavar="X",
         help="the share of signal hits that a filter's mask should keep (default: 0.98)",
     )
-    parser.add_argument(
-        "--jobs",
-        type=positive,
-        default=1,
-        metavar="N",
-        help="files to answer at once, each in a process of its own (default: 1)",
-    )
+    add_jobs_option(parser)
     add_job_options(parser)
 
 

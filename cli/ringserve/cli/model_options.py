@@ -22,17 +22,6 @@ from ringserve.runtime.bundle import MANIFEST
 from ringserve.runtime.registry import shipped_models
 
 
-def add_model_and_file(parser: argparse.ArgumentParser, several: bool = False) -> None:
-    parser.add_argument(
-        "model",
-        nargs="+" if several else 1,
-        metavar="MODEL",
-        help="a shipped model's name or a bundle's folder; with --server, a served model's name",
-    )
-    parser.add_argument("file", type=Path, metavar="FILE", help="a ROOT, Parquet or .npz file")
-    add_file_options(parser)
-
-
 def add_models_and_files(parser: argparse.ArgumentParser, several: bool = False) -> None:
     """Add the positional arguments, which `models_and_files` tells apart."""
     parser.add_argument(
@@ -50,8 +39,6 @@ def add_models_and_files(parser: argparse.ArgumentParser, several: bool = False)
 
 def models_and_files(args: argparse.Namespace) -> tuple[list[str], list[str]]:
     """The leading arguments that are models, and the rest."""
-    if "files" not in args:
-        return args.model, [args.file]
     further = list(takewhile(_is_model, args.files[:-1]))
     if further and not args.several_models:
         raise UsageError(f"it runs one model, and {further[0]} is not a file")
@@ -90,6 +77,16 @@ def read_conditions(args: argparse.Namespace) -> dict[str, Any]:
         except ValueError as error:
             raise UsageError(f"--condition {name} is {quoted(text)}; give a number") from error
     return {"conditions": conditions} if conditions else {}
+
+
+def add_jobs_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--jobs",
+        type=positive,
+        default=1,
+        metavar="N",
+        help="files to answer at once, each in a process of its own (default: 1)",
+    )
 
 
 def add_job_options(parser: argparse.ArgumentParser) -> None:

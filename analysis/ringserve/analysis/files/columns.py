@@ -185,7 +185,7 @@ def flag_nulls(block: Block) -> Block:
     for name, column in block.items():
         flagged[name] = column
         if isinstance(values := column.values, np.ma.MaskedArray):
-            blank = {"f": np.nan, "U": ""}.get(values.dtype.kind, 0)
+            blank: Any = {"f": np.nan, "U": ""}.get(values.dtype.kind, 0)
             flagged[name] = replace(column, values=np.ma.filled(values, blank))
             flag = free_name(f"{name}_valid", block, "{}_")
             flagged[flag] = replace(column, values=~np.ma.getmaskarray(values))

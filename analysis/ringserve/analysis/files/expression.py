@@ -186,8 +186,9 @@ class Expression:
         def spread(each: Value) -> Any:
             if not isinstance(each, Column):
                 return each
-            whole_event = counts is not None and (each.lengths == 1).all()
-            return np.repeat(each.values, counts) if whole_event else each.values
+            if counts is not None and (each.lengths == 1).all():
+                return np.repeat(each.values, counts)
+            return each.values
 
         return Column(function(*map(spread, operands)), counts)
 

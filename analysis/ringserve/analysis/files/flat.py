@@ -6,7 +6,6 @@ import numpy as np
 
 from ringserve.analysis.files import identifiers, npz
 from ringserve.analysis.files.columns import TEXT, Block, Column, Field, Table, unknown_type
-from ringserve.analysis.files.grouping import Grouped
 from ringserve.analysis.files.layout import (
     Layout,
     answer_input,
@@ -21,7 +20,7 @@ from ringserve.batch.convert import as_counts
 
 
 def by_event(table: npz.Table, signature: Signature, layout: Layout) -> Table:
-    """The events of a ``.npz`` file, told apart by their counts or by an event column."""
+    """The events of a ``.npz`` file, told apart by their counts; or its rows, to be grouped."""
     branches = {s: [each.branch for each in sources(s, layout, table)] for s in signature.inputs}
     shapes = {table.shapes[name] for names in branches.values() for name in names}
     if () in shapes:
@@ -30,9 +29,9 @@ def by_event(table: npz.Table, signature: Signature, layout: Layout) -> Table:
     numbered = "event" in layout.branches or any(map(identifiers.numbers_events, keys))
     counted = any(spec.counts in (*layout.branches, *table.fields) for spec in signature.inputs)
     if numbered and not counted and len({shape[0] for shape in shapes}) == 1:
-        rows = _Rows(table, next(iter(shapes))[0])
-        if rows.events > 1 and all(len(shape) == 1 for shape in shapes):
-            return Grouped(rows, signature, layout)
+        rows = next(iter(shapes))[0]
+        if rows > 1 and all(len(shape) == 1 for shape in shapes):
+            return _Rows(table, rows)
     return _Counted(table, signature, layout)
 
 
@@ -133,7 +132,7 @@ class _Counted:
         owners = self._owners(name, layout)
         padded = {self._inputs[each] for each in self._padded if each in self._inputs}
         choices: list[Ints | None] = [] if owners or shape != (self.events,) else [None]
-        for spec in owners or reversed(counts):
+        for spec in owners or list(counts)[::-1]:
             if spec in padded and shape[:2] == (self.events, *counts[spec][:1].tolist()):
                 self._padded.add(name)
                 self.fields[name], self._counts[name] = (

@@ -214,7 +214,7 @@ class Grouped:
                 f"many of its {self._hits.name} are listed more than once in an event, so they "
                 "cannot be counted; store each once, or store lists with one entry an event"
             )
-        return present & (~crossed | (track == first_row))
+        return np.asarray(present & (~crossed | (track == first_row)))
 
     def _check_agrees(
         self, name: str, values: NDArray[Any], first: Ints, real: NDArray[np.bool_]
@@ -232,7 +232,7 @@ def _has_gaps(values: NDArray[Any]) -> bool:
 
 def _present(rows: Block, names: Sequence[str]) -> NDArray[np.bool_]:
     """Whether each row has any of these columns filled in."""
-    return ~np.all([np.isnan(filled(rows[name].values)) for name in names], axis=0)
+    return ~np.asarray(np.all([np.isnan(filled(rows[name].values)) for name in names], axis=0))
 
 
 def _labels(columns: Sequence[NDArray[Any]]) -> Ints:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -69,7 +68,6 @@ class EventFile:
         runs: bool = False,
     ) -> None:
         self.name, self.signature = locations.shown(os.fspath(path)), signature
-        self.path = Path(path)
         self._layout, self._opener = layout or Layout(), locations.Opener(os.fspath(path))
         self._wanted = Wanted(truth, None if keep is None else list(keep), answers, extra, runs)
         check_names(signature, self._layout)
