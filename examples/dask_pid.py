@@ -1,9 +1,9 @@
 """Identify the tracks of many ROOT files with dask-awkward, in the workers or through a server.
 
-python examples/dask_pid.py 'events*.root' [HOST:PORT]
+python examples/dask_pid.py FILE.root... [--server HOST:PORT]
 """
 
-import sys
+import argparse
 from functools import cache, partial
 
 import awkward as ak
@@ -37,12 +37,16 @@ def identify(events, server):
 
 
 def probabilities(files, server=None):
-    """A lazy array with a partition for each file. `steps_per_file` would cut them finer."""
-    events = uproot.dask({files: "events"}, filter_name=["hits_*", "tracks_*"], open_files=False)
+    """A lazy array with a partition for each file, in the order given."""
+    trees = dict.fromkeys(files, "events")
+    events = uproot.dask(trees, filter_name=["hits_*", "tracks_*"], open_files=False)
     return dak.map_partitions(identify, events, server)
 
 
 if __name__ == "__main__":
-    likeliest = dak.argmax(probabilities(*sys.argv[1:]), axis=2)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("files", nargs="+")
+    parser.add_argument("--server")
+    likeliest = dak.argmax(probabilities(**vars(parser.parse_args())), axis=2)
     counts = np.bincount(dak.flatten(likeliest).compute(), minlength=len(SPECIES))
     print(dict(zip(SPECIES, counts.tolist(), strict=True)))

@@ -22,7 +22,7 @@ def test_partitions_give_the_answers_of_the_files_together(tmp_path, request, se
     for seed in range(3):
         write_events(tmp_path / f"{seed}.root", model.signature, simulate(1 + seed, seed))
     address = request.getfixturevalue("server").address if served else None
-    lazy = runpy.run_path(str(EXAMPLE))["probabilities"](f"{tmp_path}/*.root", address)
+    lazy = runpy.run_path(str(EXAMPLE))["probabilities"](sorted(tmp_path.iterdir()), address)
     assert lazy.npartitions == 3
     found, events = lazy.compute(), read_events(tmp_path, model.signature)
     assert ak.num(found).tolist() == events["track_counts"].tolist()
