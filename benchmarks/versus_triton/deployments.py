@@ -9,15 +9,14 @@ import onnx
 
 from ringserve.batch import UNLIMITED, Arrays, Floats, offsets
 from ringserve.detectors.meg2.padding import Padder
-from ringserve.detectors.meg2.transformer.answers import keep, probabilities_of
 from ringserve.detectors.meg2.transformer.pipeline import Meg2Pipeline
 from ringserve.detectors.meg2.transformer.stored import NETWORK
-from ringserve.detectors.pfrich.answers import answers
-from ringserve.detectors.pfrich.features import EMBEDDING, compute_features
+from ringserve.detectors.pfrich.features import EMBEDDING
 from ringserve.detectors.pfrich.hybrid.pipeline import ENCODER, TREES, PfrichPipeline
 from ringserve.detectors.rich1.yolo.export.bundle import networks_of
 from ringserve.detectors.rich1.yolo.export.graphs import plain_graph
 from ringserve.detectors.rich1.yolo.pipeline import YoloPipeline
+from ringserve.runtime import Trace
 from versus_triton.server import Model, Tensors, Tuning
 
 Remote = Callable[[str, Arrays], Awaitable[Floats]]
@@ -51,7 +50,8 @@ def rich1_yolo(pipeline: YoloPipeline) -> Deployment:
         ]
         probabilities = np.full((len(status), species), 1 / species, np.float32)
         if calls:
-            probabilities[rows] = np.concatenate(await asyncio.gather(*calls))
+            found = np.concatenate(await asyncio.gather(*calls))
+            probabilities[rows] = pipeline.calibrator.with_tails(found)
         return {"probabilities": probabilities, "status": status}
 
     models = {f"bin{index}": _model(graph) for index, graph in enumerate(graphs)}
@@ -82,11 +82,10 @@ def pfrich(pipeline: PfrichPipeline) -> Deployment:
     encoder.opset_import.extend(opset for opset in trees.opset_import if opset.domain)
 
     async def answer(remote: Remote, request: Arrays) -> Arrays:
-        batch = pipeline.admit(request, UNLIMITED)
-        found = compute_features(pipeline.optics, pipeline.binning, batch)
-        images = found.images.dense(np.arange(len(found.status)), pipeline.binning.size)
-        shares = await remote("hybrid", {"images": images, "table": found.table})
-        return answers(found, shares, pipeline.species, pipeline.dark_slowness)
+        found = pipeline.reconstruct(pipeline.admit(request, UNLIMITED), Trace())
+        status, table, images = found.features
+        dense = images.dense(np.arange(len(status)), pipeline.settings.image.image_size)
+        return pipeline.outputs(found, await remote("hybrid", {"images": dense, "table": table}))
 
     tunings = [Tuning(), Tuning(2), Tuning(2, max_batch=8), Tuning(2, delay_us=2000, max_batch=16)]
     return Deployment({"hybrid": _model(encoder)}, answer, tunings, (1, 64))
@@ -98,13 +97,9 @@ def meg2(pipeline: Meg2Pipeline) -> Deployment:
 
     async def answer(remote: Remote, request: Arrays) -> Arrays:
         batch = pipeline.admit(request, UNLIMITED)
-        rows, counts = batch.arrays, batch.counts
-        chosen = pipeline.selector(rows["hits"], counts["hits"], rows["cluster"], counts["cluster"])
-        logits = await remote("transformer", Padder(chosen, counts["cluster"]).feeds([0]))
-        probabilities = probabilities_of(chosen, logits[0])
-        thresholds = pipeline.settings.thresholds.at(batch.options["efficiency"], chosen.in_window)
-        mask = keep(probabilities, counts["hits"], thresholds)
-        return {"probabilities": probabilities, "mask": mask}
+        chosen = pipeline.select(batch)
+        logits = await remote("transformer", Padder(chosen, batch.counts["cluster"]).feeds([0]))
+        return pipeline.finish(batch, chosen, logits[0])
 
     tunings = [Tuning(), Tuning(2), Tuning(2, batching=False)]
     return Deployment({"transformer": _model(graph)}, answer, tunings, (1,))

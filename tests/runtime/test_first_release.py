@@ -22,12 +22,24 @@ with Client(sys.argv[1]) as client:
     answers["stream"] = next(client.identify_stream("rich1", [requests["rich1"]])).arrays
     pickle.dump(([model.name for model in client.models()], answers), sys.stdout.buffer)
 """
+# What `--safetensors` did, for the shipped networks, without the wait for the old kernels.
 TORCH_WEIGHTS = """
 import sys
+from dataclasses import replace
 from pathlib import Path
-from ringserve.bench.gpu.untrained import _write_cnn
-from ringserve.export.writer import Destination
-_write_cnn(Destination(Path(sys.argv[1]), "cnn"))
+from ringserve.export import writer
+from ringserve.export.gpu.bundle import GpuOptions, _torch_weights
+from ringserve.export.rich1_yolo.weights import stacked_twin
+from ringserve.runtime.bundle import SHIPPED, Bundle
+from ringserve.runtime.pipelines.rich1_yolo.contents import FUSED_FILE, Contents, read_stacks
+old = Bundle.open(SHIPPED / "rich1_yolo/1")
+contents = old.settings(Contents)
+stacks = read_stacks(old.read(FUSED_FILE), contents.fused, len(contents.bins), contents.image.size)
+twin = stacked_twin(contents.fused, stacks, contents.image.size)
+settings, weights = _torch_weights({FUSED_FILE: twin}, GpuOptions(safetensors=True))
+files = {file: old.read(file) for file in old.manifest.files} | weights
+manifest = replace(old.manifest, settings=old.manifest.settings | settings)
+writer._write(Path(sys.argv[1]), manifest, files)
 """
 
 
@@ -50,9 +62,9 @@ def test_a_bundle_of_format_1_gives_the_answers_that_it_stored(first_models, mod
 
 def test_a_bundle_of_format_1_with_torch_weights_runs_on_torch(first_release, tmp_path):
     run_old(first_release, TORCH_WEIGHTS, tmp_path)
-    pipeline = load(tmp_path / "cnn", engine="torch")
+    pipeline = load(tmp_path, engine="torch")
     assert pipeline.bundle.manifest.format == 1
-    assert pipeline.runs_on["encoder.onnx"] == "torch"
+    assert pipeline.runs_on["fused.onnx"] == "torch"
 
 
 def test_the_first_client_works_against_this_server(first_release, server, client):
