@@ -36,7 +36,7 @@ def job(tmp_path_factory):
 def queue_of(*jobs):
     queue = Queue(CostModel(1e6, 1.0), TURN, threads=1)
     for each in jobs:
-        queue.admit(each, now=0.0)
+        assert not queue.admit(each, now=0.0)
     return queue
 
 
@@ -84,11 +84,9 @@ def test_the_wait_counts_only_what_would_go_first(job):
 @pytest.mark.parametrize(("deadline", "too_large"), [(0.9, False), (1.2, True)])
 def test_a_request_needs_twice_its_wait_and_its_own_time(job, deadline, too_large):
     queue = queue_of(job(1, seconds=0.5))
-    with pytest.raises(
-        DeadlineExceededError, match=r"refused: this would wait 500\.0 ms"
-    ) as caught:
-        queue.admit(job(2, seconds=0.3, deadline=deadline), now=0.0)
-    assert caught.value.too_large is too_large
+    error = queue.admit(job(2, seconds=0.3, deadline=deadline), now=0.0)
+    assert str(error).startswith("refused: this would wait 500.0 ms")
+    assert (type(error), error.too_large) == (DeadlineExceededError, too_large)
     queue.admit(job(3, seconds=0.3, deadline=1.31), now=0.0)
     assert batches(queue) == [[1, 3]]
 

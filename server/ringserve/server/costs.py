@@ -1,5 +1,7 @@
 """How long a model's work takes on this machine, and the one rule that refuses a late request."""
 
+from functools import lru_cache
+
 from ringserve.batch import DeadlineExceededError
 
 CALL_COST = 25.0
@@ -34,18 +36,24 @@ class CostModel:
         """The rate before anything competed for the processor."""
 
 
-def check_deadline(wait_s: float, own_s: float, left_s: float) -> None:
-    """Refuse a request that would wait ``wait_s``, take ``own_s``, and so be late.
+def refusal(wait_s: float, own_s: float, left_s: float) -> DeadlineExceededError | None:
+    """The error for a request that would wait ``wait_s``, take ``own_s``, and so be late.
 
     The wait counts twice, which leaves room for the network and for a wrong forecast. A request
     with nothing ahead of it always runs: were it refused, nothing would correct the forecast.
     """
-    if wait_s and 2 * wait_s + own_s > left_s:
-        too_large = 2 * wait_s <= left_s
-        work = f" and take {1e3 * own_s:.1f} ms" if too_large else ""
-        raise DeadlineExceededError(
-            f"refused: this would wait {1e3 * wait_s:.1f} ms{work}, with "
-            f"{1e3 * max(left_s, 0):.1f} ms left; allow more time, or "
-            + ("send fewer events" if too_large else "use another server"),
-            too_large,
-        )
+    if not wait_s or 2 * wait_s + own_s <= left_s:
+        return None
+    own = int(1e4 * own_s + 0.5) if 2 * wait_s <= left_s else None
+    return _worded(int(1e4 * wait_s + 0.5), own, int(1e4 * left_s + 0.5) if left_s > 0 else 0)
+
+
+@lru_cache(maxsize=256)
+def _worded(wait: int, own: int | None, left: int) -> DeadlineExceededError:
+    """In tenths of a ms. A flood gets the same few errors, which are shared and never raised."""
+    work = "" if own is None else f" and take {own / 10} ms"
+    return DeadlineExceededError(
+        f"refused: this would wait {wait / 10} ms{work}, with {left / 10} ms left; "
+        f"allow more time, or {'send fewer events' if work else 'use another server'}",
+        too_large=bool(work),
+    )

@@ -6,7 +6,8 @@ Nothing here reads a clock or takes a lock. The batcher does both.
 import math
 from collections import OrderedDict
 
-from ringserve.server.costs import CostModel, check_deadline
+from ringserve.batch import RingserveError
+from ringserve.server.costs import CostModel, refusal
 from ringserve.server.job import Job, Part, Turn
 
 
@@ -42,12 +43,13 @@ class Queue:
                     ahead += line.cost if line.cost < most else most
         return ahead * self._costs.draining.seconds
 
-    def admit(self, job: Job, now: float) -> None:
-        """Take ``job``, or raise DeadlineExceededError."""
+    def admit(self, job: Job, now: float) -> RingserveError | None:
+        """Take ``job``, or say why not."""
         if job.deadline < math.inf:
             wait_s = self.wait_s(job.rank, job.turn, job.cost)
             own_s = job.cost * self._costs.running.seconds / min(self._threads, len(job.costs))
-            check_deadline(wait_s, own_s, job.deadline - now)
+            if error := refusal(wait_s, own_s, job.deadline - now):
+                return error
             job.came_first = not wait_s
         if (lines := self._ranks.get(job.rank)) is None:
             lines = self._ranks[job.rank] = OrderedDict()
@@ -60,6 +62,7 @@ class Queue:
         self.depth += 1
         self.rows += job.rows
         self.nbytes += job.nbytes
+        return None
 
     def withdraw(self, job: Job) -> None:
         """Forget whatever of ``job`` still waits."""

@@ -2,7 +2,7 @@
 
 A batch is whatever queued up while the model was busy, or came in the same turn of the event loop.
 A lone request never waits. Each model has its own batcher and threads, so a flood on one cannot
-hold up another. Call a batcher only from the event loop. Every job that it accepts is ended.
+hold up another. Call a batcher only from the event loop. Every job is ended, once.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from time import monotonic
 
 from ringserve.batch import DeadlineExceededError, RingserveError
 from ringserve.runtime import Pipeline
-from ringserve.server.costs import CostModel, check_deadline
+from ringserve.server.costs import CostModel, refusal
 from ringserve.server.execution import Execution, execute
 from ringserve.server.job import Job, rank_of
 from ringserve.server.queue import Queue
@@ -48,16 +48,17 @@ class Batcher:
         self._dispatch_due = False
         self._last_settled = 0.0
 
-    def screen(self, deadline: float, priority: int, caller: Hashable) -> None:
-        """Refuse now, before its rows are looked at, a request that `submit` would refuse."""
+    def screen(self, deadline: float, priority: int, caller: Hashable) -> RingserveError | None:
+        """The refusal that a request would get whatever its rows, and so before they are read."""
         with self._lock:
             wait_s = self.queue.wait_s(rank_of(priority), (caller, False))
-        check_deadline(wait_s, 0.0, deadline - self._clock())
+        return refusal(wait_s, 0.0, deadline - self._clock())
 
     def submit(self, job: Job) -> None:
-        """Accept ``job``, or raise DeadlineExceededError."""
         with self._lock:
-            self.queue.admit(job, self._clock())
+            error = self.queue.admit(job, self._clock())
+        if error:
+            return job.end(error)
         self._dispatch_soon()
 
     def withdraw(self, job: Job) -> None:

@@ -54,8 +54,10 @@ class Request(Handler):
             self._route(message)
             model = self._model
             # Under overload most calls end here, which costs less than validating them first.
-            if self._deadline < math.inf:
-                model.batcher.screen(self._deadline, self._priority, self._call.peer)
+            if self._deadline < math.inf and (
+                error := model.batcher.screen(self._deadline, self._priority, self._call.peer)
+            ):
+                return self._fail(error)
             given = self._arguments()
             for flag in model.share_flags:
                 if given.get(flag) and self._expanded(given) > LARGE_BYTES:

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 from ringserve.batch import RingserveError
 from ringserve.server.memory import Lease, MemoryBudget
 
-Message = bytes | bytearray
+Message = bytes | bytearray | memoryview
 
 # With this much unanswered or unread, a stream is no longer read, which slows its sender down.
 STREAM_REQUESTS = 64

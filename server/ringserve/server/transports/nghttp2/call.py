@@ -131,7 +131,7 @@ class Http2Call(Call):
         if self._responded:
             self._connection.send(self._stream, trailers=trailers)
         else:
-            self._connection.send(self._stream, [*framing.RESPONSE_HEADERS, *trailers], end=True)
+            self._connection.send(self._stream, framing.RESPONSE_HEADERS + trailers, end=True)
         if error:
             self._release(keep=len(self._reply_ends))
 

@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from functools import lru_cache
 from urllib.parse import quote
 
 import grpc
@@ -10,8 +11,10 @@ from ringserve.batch import ResourceExhaustedError, RingserveError, Unimplemente
 from ringserve.server.transports.interface import Message
 from ringserve.server.transports.status import MalformedError, marker_trailer
 
+Fields = tuple[tuple[bytes, bytes], ...]
+
 CONTENT_TYPE = b"application/grpc"
-RESPONSE_HEADERS = (
+RESPONSE_HEADERS: Fields = (
     (b":status", b"200"),
     (b"content-type", CONTENT_TYPE),
     (b"grpc-accept-encoding", b"identity,deflate,gzip"),
@@ -33,10 +36,10 @@ def prefix(message: bytes) -> bytes:
     return _PREFIX.pack(0, len(message))
 
 
-def only_message(data: bytes) -> bytes | None:
+def only_message(data: bytes) -> memoryview | None:
     """The message, if ``data`` is exactly one and it is not compressed."""
     if len(data) >= PREFIX_BYTES and _PREFIX.unpack_from(data) == (0, len(data) - PREFIX_BYTES):
-        return data[PREFIX_BYTES:]
+        return memoryview(data)[PREFIX_BYTES:]
     return None
 
 
@@ -104,12 +107,12 @@ def too_large(limit: int) -> RingserveError:
     )
 
 
-def trailers(error: RingserveError) -> list[tuple[bytes, bytes]]:
-    details = str(error).encode(errors="replace")
-    if details.translate(None, _PLAIN):
-        details = quote(details, safe=_PLAIN).encode()
-    details = details[:_LONGEST_DETAILS].strip()
-    fields = [(b"grpc-status", STATUS_NUMBERS[error.code]), (b"grpc-message", details)]
-    if marker := marker_trailer(error):
-        fields.append((marker.encode(), b"1"))
-    return fields
+def trailers(error: RingserveError) -> Fields:
+    return _trailers(error.code, str(error)[:_LONGEST_DETAILS], marker_trailer(error))
+
+
+@lru_cache(maxsize=256)
+def _trailers(code: str, details: str, marker: str | None) -> Fields:
+    escaped = quote(details, safe=_PLAIN, errors="replace")[:_LONGEST_DETAILS].strip()
+    fields = (b"grpc-status", STATUS_NUMBERS[code]), (b"grpc-message", escaped.encode())
+    return (*fields, (marker.encode(), b"1")) if marker else fields

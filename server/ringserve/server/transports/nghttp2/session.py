@@ -183,23 +183,35 @@ class Session(asyncio.Protocol):
             return False
 
     def _dispatch(self) -> None:
+        """A stream's frames of one read are handed on together, which is usually a whole call."""
+        frames: dict[int, list[bytes]] = {}
         event: Any
         for event in self._h2.events():
             kind = type(event)
             if kind is ngh2.DataReceived:
-                self.on_data(event.stream_id, event.data, event.end_stream)
+                if not event.end_stream:
+                    frames.setdefault(event.stream_id, []).append(event.data)
+                elif earlier := frames.pop(event.stream_id, None):
+                    self.on_data(event.stream_id, b"".join([*earlier, event.data]), True)
+                else:
+                    self.on_data(event.stream_id, event.data, True)
             elif kind is ngh2.RequestReceived or kind is ngh2.ResponseReceived:
                 self.on_headers(event.stream_id, event.headers, event.end_stream)
-            elif kind is ngh2.StreamClosed:
-                self.on_stream_closed(event.stream_id)
-            elif kind is ngh2.TrailersReceived:
-                self.on_headers(event.stream_id, event.headers, True)
+            elif kind is ngh2.StreamClosed or kind is ngh2.TrailersReceived:
+                if earlier := frames.pop(event.stream_id, None):
+                    self.on_data(event.stream_id, b"".join(earlier), False)
+                if kind is ngh2.StreamClosed:
+                    self.on_stream_closed(event.stream_id)
+                else:
+                    self.on_headers(event.stream_id, event.headers, True)
             elif kind is ngh2.SettingsReceived:
                 self.greeted = True
             elif kind is ngh2.PingAcknowledged:
                 self.on_pong()
             elif kind is ngh2.ConnectionClosed:
                 self._close(event.error_code)
+        for stream, earlier in frames.items():
+            self.on_data(stream, b"".join(earlier), False)
 
     def _close(self, code: int) -> None:
         self.closed = True
