@@ -29,6 +29,8 @@ class Queue:
         self.cost = 0.0
         self.running: list[float] = []
         """The cost of each batch that is on a thread."""
+        self.just_run = 0.0
+        """That of the last batch on the event loop, during which calls waited unread."""
 
     def wait_s(self, rank: int, turn: Turn, cost: float = 0.0) -> float:
         """How long other work would hold up a job of ``cost`` that came now."""
@@ -41,7 +43,7 @@ class Queue:
                 most = turns * self._batch_cost
                 for line in lines.values():
                     ahead += line.cost if line.cost < most else most
-        return ahead * self._costs.draining.seconds
+        return (ahead + self.just_run if ahead else 0.0) * self._costs.draining.seconds
 
     def admit(self, job: Job, now: float) -> RingserveError | None:
         """Take ``job``, or say why not."""

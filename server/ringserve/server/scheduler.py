@@ -83,6 +83,7 @@ class Batcher:
             parts, late = self.queue.take(budget, self._clock(), at_least_one=False)
             if not (parts or late):
                 return self._wake_threads()
+            self.queue.just_run = sum([part.cost for part in parts])
         self._settle(execute(self._pipeline, parts, self._clock) if parts else [], late)
 
     def _suits_loop(self) -> bool:
@@ -94,6 +95,7 @@ class Batcher:
 
     def _wake_threads(self) -> None:
         queue, wanted = self.queue, self.queue.depth
+        queue.just_run = 0.0
         if wanted and not self._pipeline.offloaded:
             wanted = int(queue.cost * self._costs.running.seconds / _THREAD_S) or not self._awake
         for _ in range(min(wanted, self._threads - self._awake)):

@@ -1,8 +1,10 @@
 """HTTP/2 on one socket. This is the only file that knows the ``ngh2`` binding."""
 
 import asyncio
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import ngh2
@@ -21,7 +23,13 @@ _RESETS = (20_000, 5_000)
 _GONE = ngh2.StreamProtocolError, ngh2.ConnectionStateError
 
 
-class Session(asyncio.Protocol):
+@cache
+def _read_buffer(thread: int) -> memoryview:
+    """All the sessions of a loop share one, since the library copies what it keeps."""
+    return memoryview(bytearray(_FRAME_BYTES))
+
+
+class Session(asyncio.BufferedProtocol):
     """A subclass acts on the ``on_*`` events. All that it sends in one turn is one write.
 
     Sending on a stream that has ended does nothing, since the event that says so may be yet to
@@ -45,6 +53,7 @@ class Session(asyncio.Protocol):
         # Only streams are held back. One that waits must not use up the window of the others.
         self._h2.set_local_window_size(_LARGEST_WINDOW)
         self._loop = asyncio.get_running_loop()
+        self._buffer = _read_buffer(threading.get_ident())
         self._flush_due = False
         self.greeted = self.closed = False
         self.blocked = False
@@ -80,9 +89,12 @@ class Session(asyncio.Protocol):
         self.blocked = False
         self.flush_soon()
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
         try:
-            self._h2.receive_data(data)
+            self._h2.receive_data(self._buffer[:nbytes])
         except ngh2.ConnectionStateError:
             return  # The last GOAWAY has been sent.
         except ngh2.NGH2Error:
