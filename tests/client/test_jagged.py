@@ -36,6 +36,8 @@ FORMS = {
     "records": lambda spec: ak.zip(fields(spec)),
     "record of lists": lambda spec: ak.zip(fields(spec), depth_limit=1),
     "reordered": lambda spec: regular(spec)[::-1][np.arange(12)[::-1]],
+    "sliced": lambda spec: ak.concatenate([ak.zip(fields(spec))] * 3)[12:24],
+    "flat rows": lambda spec: ak.to_packed(regular(spec)),
     "optional": lambda spec: ak.mask(regular(spec), np.ones(12, bool)),
     "arrays": lambda spec: np.split(EVENTS[spec.name], np.cumsum(EVENTS[spec.counts])[:-1]),
     "lists": lambda spec: regular(spec).tolist(),

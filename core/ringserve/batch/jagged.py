@@ -4,7 +4,8 @@ awkward is never imported for its own sake: a caller who holds such an array has
 """
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
 from itertools import pairwise
@@ -71,21 +72,27 @@ def nested(given: Mapping[str, Any], outputs: Arrays, per: Mapping[str, str]) ->
     if not split:
         return outputs
     first = next(iter(split.values()))
-    events, answers = len(first.counts), {}  # type: ignore[arg-type]
+    events = len(first.counts)  # type: ignore[arg-type]
+    answers: dict[str, Any] = {}
+    splitters: dict[str, Callable[[NDArray[Any]], Any]] = {}
     for name, rows in outputs.items():
-        counts = split[per[name]].counts if per[name] in split else None
-        if counts is None:
-            if not (events == 1 or given.get(f"share_{per[name]}")):
-                raise InvalidArgumentError(f"split {per[name]} into events too, or split no input")
-            counts = np.full(events, len(rows) // max(events, 1))
-        starts = offsets(counts)
-        if first.awkward:
-            ak = import_module("awkward")
-            content = ak.contents.NumpyArray(rows)
-            answers[name] = ak.Array(ak.contents.ListOffsetArray(ak.index.Index64(starts), content))
-        else:
-            answers[name] = [rows[a:b] for a, b in pairwise(starts.tolist())]
+        if (source := per[name]) not in splitters:
+            counts = split[source].counts if source in split else None
+            if counts is None:
+                if not (events == 1 or given.get(f"share_{source}")):
+                    raise InvalidArgumentError(f"split {source} into events too, or split no input")
+                counts = np.full(events, len(rows) // max(events, 1))
+            splitters[source] = _splitter(offsets(counts), first.awkward)
+        answers[name] = splitters[source](rows)
     return answers
+
+
+def _splitter(starts: Ints, awkward: bool) -> Callable[[NDArray[Any]], Any]:
+    if not awkward:
+        return lambda rows: [rows[a:b] for a, b in pairwise(starts.tolist())]
+    ak = import_module("awkward")
+    index = ak.index.Index64(starts)
+    return lambda rows: ak.Array(ak.contents.ListOffsetArray(index, ak.contents.NumpyArray(rows)))
 
 
 def without_rows(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -116,36 +123,46 @@ def _from_list(name: str, events: Any) -> Ragged:
 
 def _from_awkward(ak: Any, name: str, array: Any) -> Any:
     """Through the layout, since each of awkward's own functions costs as much as an event does."""
-    layout, counts = array.layout, None
-    depth = layout.purelist_depth + bool(layout.fields)
-    if depth < 3 and not layout.fields:
-        return _numpy(ak, name, layout)
+    layout = array.layout
+    fields, (_, depth) = layout.fields, layout.minmax_depth
+    if depth < 3 and not fields:
+        return _numpy(ak, name, layout, slice(None))
     if layout.is_record and layout.minmax_depth[0] > 1:
-        layout, depth = ak.zip(dict(zip(array.fields, ak.unzip(array), strict=True))).layout, 3
-    if depth >= 3:
-        if not layout.is_list:
-            if layout.is_option and ak.any(ak.is_none(array)):
-                raise InvalidArgumentError(
-                    f"{name} has missing events; drop them, or make them empty"
-                )
-            layout = ak.from_regular(ak.to_packed(ak.drop_none(array, axis=0)), axis=1).layout
-        layout = layout.to_ListOffsetArray64(True)
-        starts = np.asarray(layout.offsets.data)
-        layout, counts = layout.content[: starts[-1]], np.diff(starts)
-    if not layout.fields:
-        return Ragged(_numpy(ak, name, layout), counts, True)
-    # A field that is no column of numbers may be one that the model does not need.
-    fields = [field for field in layout.fields if layout[field].minmax_depth == (1, 1)]
-    columns = {field: ak.to_numpy(layout[field]) for field in fields}
-    usable = {f: c for f, c in columns.items() if c.dtype.kind in "fiu" and not np.ma.is_masked(c)}
-    return Ragged({field: np.asarray(column) for field, column in usable.items()}, counts, True)
+        layout = ak.zip(dict(zip(fields, ak.unzip(array), strict=True))).layout
+    counts, span = None, slice(None)
+    if not layout.is_record and layout.purelist_depth > 1:
+        if type(layout) is not ak.contents.ListOffsetArray:
+            layout = _as_offsets(ak, name, layout)
+        starts = layout.offsets.data.astype(np.int64)
+        layout, counts, span = layout.content, starts[1:] - starts[:-1], slice(*starts[[0, -1]])
+    if not fields:
+        return Ragged(_numpy(ak, name, layout, span), counts, True)
+    columns = {}
+    for index, field in enumerate(fields):
+        # A field that is no column of numbers may be one that the model does not need.
+        with suppress(InvalidArgumentError):
+            content = layout.contents[index] if layout.is_record else layout[field]
+            columns[field] = _numpy(ak, name, content, span)
+    return Ragged(columns, counts, True)
 
 
-def _numpy(ak: Any, name: str, layout: Any) -> NDArray[Any]:
-    if layout.is_regular and layout.content.is_numpy:
-        layout = layout.maybe_to_NumpyArray()
-    try:
-        rows = layout.data if layout.is_numpy else ak.to_numpy(layout)
-    except (TypeError, ValueError) as error:
-        raise InvalidArgumentError(f"{name} must have the same numbers in each row") from error
+def _as_offsets(ak: Any, name: str, layout: Any) -> Any:
+    if layout.is_option and ak.any(ak.is_none(layout)):
+        raise InvalidArgumentError(f"{name} has missing events; drop them, or make them empty")
+    if not layout.is_list:
+        layout = ak.from_regular(ak.to_packed(ak.drop_none(layout, axis=0)), axis=1).layout
+    return layout.to_ListOffsetArray64(True)
+
+
+def _numpy(ak: Any, name: str, layout: Any, span: slice) -> NDArray[Any]:
+    if layout.is_numpy:
+        rows = layout.data[span]
+    elif layout.is_regular and layout.content.is_numpy and layout.content.data.ndim == 1:
+        shape = layout.length, layout.size
+        rows = layout.content.data[: shape[0] * shape[1]].reshape(shape)[span]
+    else:
+        try:
+            rows = ak.to_numpy(layout[span])
+        except (TypeError, ValueError) as error:
+            raise InvalidArgumentError(f"{name} must have the same numbers in each row") from error
     return as_numbers(name, rows, "biuf")
