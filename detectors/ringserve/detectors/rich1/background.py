@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.batch import Floats, Ints
+from ringserve.detectors.rich1.compiling import allocator, plain_int
 from ringserve.detectors.rich1.grid import MARGIN, Grid
 from ringserve.detectors.rich1.hits import SortedHits
-from ringserve.jit.kernels import kernel
 from ringserve.jit.vectors import inner_kernel, step_kernel
 
 # A Gaussian about 1.4 cells wide, which spans the grid's margin.
@@ -33,7 +33,7 @@ class Background(NamedTuple):
     running: Ints
 
 
-@kernel
+@allocator
 def room_for_background(slots: int, plane: Grid) -> Background:
     """Allocate for up to that many ``slots`` on any part of ``plane``."""
     return Background(
@@ -98,7 +98,7 @@ def _smooth(grid: Grid, values: Floats, scratch: Floats) -> None:
     first, cells = MARGIN * grid.stride, grid.rows * grid.stride
     for cell in range(first):
         scratch[cell] = scratch[np.uint64(first + cells + cell)] = 0
-    _convolve(values[first - MARGIN :], 1, scratch[first : first + cells])
+    _convolve(values[first - MARGIN :], plain_int(1), scratch[first : first + cells])
     _convolve(scratch[0:], grid.stride, values[first : first + cells])
 
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ringserve.batch import Floats
+from ringserve.detectors.rich1.compiling import allocator
 from ringserve.detectors.rich1.hits import Indices, SortedHits
 from ringserve.detectors.rich1.rings import FINE_AREA, FINE_EDGE, fine_density, narrowness_of
 from ringserve.detectors.rich1.scoring import View
-from ringserve.jit.kernels import kernel
 from ringserve.jit.vectors import (
     WIDTH,
     Vec16,
@@ -74,7 +74,7 @@ class Weight(NamedTuple):
     spread_squares: float
 
 
-@kernel
+@allocator
 def room_for_band(blocks: int) -> Band:
     """Allocate for the hits of that many ``blocks``."""
     places = np.empty((blocks + 1) * WIDTH, np.uint32)

@@ -148,7 +148,9 @@ class Calibrator(Fitter):
                 hits = read_only(moved.reshape(-1, 2))
                 tracks = tracks.copy()
                 tracks[:, :2] += found.used[:, 1:3].repeat(counts["tracks"], axis=0)
-                tracks *= (shrink[:, None] ** np.float32([1, 1, -1])).repeat(counts["tracks"], 0)
+                tracks *= (np.column_stack([shrink, shrink, 1 / shrink])).repeat(
+                    counts["tracks"], 0
+                )
             tracks = read_only(tracks)
         light = (tan2 * used.light).astype(np.float32).repeat(counts["tracks"])
         return Nominal(hits, tracks, found.status == Status.MISMATCHED_LIGHT.value, light)

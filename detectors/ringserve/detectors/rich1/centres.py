@@ -6,6 +6,7 @@ import numpy as np
 
 from ringserve.batch import Floats
 from ringserve.detectors.rich1.band import Band, fit_ring, gather, weigh
+from ringserve.detectors.rich1.compiling import plain_int
 from ringserve.detectors.rich1.constants import Constants
 from ringserve.detectors.rich1.hits import SortedHits
 from ringserve.detectors.rich1.probabilities import best_ring, best_score
@@ -54,7 +55,7 @@ def free_centre(
     floor = best_score(scores[own[0] : own[1]]) - _PLAUSIBLE
     best, margin = best_ring(scores, own, table[EXPECTED], 1.0), FINE_EDGE * width + 1.5 * error
     x = y = 0.0
-    gathered, blocks = math.inf, 0
+    gathered, blocks = math.inf, plain_int(0)
     for index in range(own[0], own[1]):
         if scores[index] < floor or not (rescore or index == best):
             continue
@@ -63,7 +64,7 @@ def free_centre(
         if gathered - radius > width:
             gathered = radius
             blocks = gather(hits, view, count, centre, radius - width / 2, margin + width / 2, band)
-        fitted = fit_ring(band, blocks, radius, photons, width, error, _FIXED, _STEPS)
+        fitted = fit_ring(band, blocks, radius, photons, width, error, _FIXED, plain_int(_STEPS))
         if rescore:
             gain = weigh(band, blocks, fitted.circle, photons, width).gain
             scores[index] = gain - table[EXPECTED, index] - fitted.penalty

@@ -7,7 +7,7 @@ import numpy as np
 from ringserve.batch import Ints
 from ringserve.detectors.rich1.constants import Constants, Numbers
 from ringserve.detectors.rich1.events import Method
-from ringserve.detectors.rich1.self_calibration import PROBES
+from ringserve.detectors.rich1.self_calibration import ENOUGH_RINGS
 from ringserve.jit.kernels import kernel
 
 _CENTRE_ERROR = Constants._fields.index("centre_error")
@@ -26,7 +26,7 @@ def event_costs(
         passes = method.passes * (2.5 if error > 0.4 * usual[-1] else 1.0)
         passes += 3 * (tracks[event] <= method.few_tracks) + 5 * details
         searched = method.rounds > 0 and tracks[event] >= method.fewest_tracks
-        visits = tracks[event] * passes + searched * 4 * min(tracks[event], PROBES)
+        visits = tracks[event] * passes + searched * 4 * min(tracks[event], ENOUGH_RINGS)
         # A track reaches about a tenth of the hits, until crowded cells are merged.
         costs[event] = 1.5 + 0.007 * hits[event] + visits * (0.15 + min(6e-5 * hits[event], 15.0))
     return costs

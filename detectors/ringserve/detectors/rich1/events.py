@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ringserve.batch import Floats, Ints, Status
 from ringserve.detectors.rich1.centres import frees_centres
+from ringserve.detectors.rich1.compiling import plain_int
 from ringserve.detectors.rich1.constants import (
     Constants,
     Numbers,
@@ -17,14 +18,15 @@ from ringserve.detectors.rich1.constants import (
 )
 from ringserve.detectors.rich1.features import fit_event
 from ringserve.detectors.rich1.fit import room_for_fit
-from ringserve.detectors.rich1.geometry import Optics, on_plane, reach_of, status_of
+from ringserve.detectors.rich1.geometry import Optics, reach_of, status_of
 from ringserve.detectors.rich1.grid import Grid, grid_around
 from ringserve.detectors.rich1.hits import merge_crowded, sort_hits
+from ringserve.detectors.rich1.mismatch import count_strays, fails_to_match
 from ringserve.detectors.rich1.pooling import RING_COLUMNS, belief, pool
 from ringserve.detectors.rich1.rings import fill_rings, room_for_rings
 from ringserve.detectors.rich1.self_calibration import (
+    ENOUGH_RINGS,
     FEWEST_RINGS,
-    PROBES,
     find_rings,
     room_for_probes,
 )
@@ -34,8 +36,6 @@ from ringserve.jit.vectors import inner_kernel, step_kernel
 # The rows of the array ``known``: the bundle's constants, and their limits.
 USUAL, LOWEST, HIGHEST = range(3)
 _CONSTANTS, _LIGHT = len(Constants._fields), Constants._fields.index("light")
-# An event is mismatched if at least this many of its hits, and this share, miss the plane.
-_FEWEST_STRAYS, _STRAY_SHARE = 6, 0.9
 # A search for rings is repeated from its result if they lay this many resolutions away.
 _FAR = 2.0
 
@@ -107,53 +107,56 @@ def describe_events(
     details = np.zeros((len(species), 5), np.float32)
     used, fitted = np.empty((events, _CONSTANTS)), np.empty((events, _CONSTANTS))
     calibrated = np.zeros(events, np.bool_)
-    found = np.empty((min(len(stated), events * PROBES) if method.rounds else 0, RING_COLUMNS))
+    found = np.empty(
+        (min(len(stated), events * ENOUGH_RINGS) if method.rounds else 0, RING_COLUMNS)
+    )
     work, probes = room_for_fit(nominal, hit_counts, track_counts), room_for_probes()
-    last_hit = last = ignored = ring_count = fits = 0
+    last_hit = last = ignored = ring_count = fits = plain_int(0)
     for event in range(events):
         hits = given[last_hit : last_hit + hit_counts[event]]
         last_hit, first, last = last_hit + len(hits), last, last + track_counts[event]
         constants = _stated_constants(known[USUAL], conditions[event], used[event])
         _shift(stated, first, last, constants, tracks)
         rows = work.rows[: _find_good(nominal, tracks, first, last, status, work.rows)]
-        strays = _count_strays(nominal, hits)
+        strays, astray = count_strays(nominal, hits)
         ignored += strays
-        mismatched = strays >= max(_FEWEST_STRAYS, _STRAY_SHARE * len(hits))
 
         rounds = method.rounds if len(rows) >= method.fewest_tracks else 0
-        grid, merged = _grid_for(nominal, constants, rounds > 0, tracks, rows), False
-        if len(rows) and (rounds or method.passes):
-            merged = sort_hits(nominal, grid, hits, work.hits)
-            if merged:
-                merge_crowded(nominal, grid, work.hits)
+        grid = _grid_for(nominal, constants, rounds > 0, tracks, rows)
+        fitting = len(rows) > 0 and rounds + method.passes > 0
+        merged = fitting and sort_hits(nominal, grid, hits, work.hits)
+        if merged:
+            merge_crowded(nominal, grid, work.hits)
 
         count, unmatched, start = 0, False, constants
-        for _ in range(rounds):
-            count, unmatched = find_rings(
+        for done in range(rounds):
+            count, as_any, as_protons = find_rings(
                 nominal, start, efficiency, cell_efficiency, grid, merged, tracks, rows, work,
                 probes, found[ring_count:],
             )  # fmt: skip
+            unmatched = fails_to_match(as_any, as_protons, unmatched)
             if count < FEWEST_RINGS:
                 break
             before = optics_with(nominal, start, 0.0)
             values, _, gains = pool(
-                before, start, found[ring_count : ring_count + count], probes.mix
+                before, start, found[ring_count : ring_count + count], probes.scratch
             )
             put_constants(fitted[fits], values)
             calibrated[event] = True
-            moved = _believed(start, values, gains, known, used[event])
+            for column, gain in enumerate(gains):
+                probes.gains[column] = max(gain, probes.gains[column]) if done else gain
+            moved = _believed(start, values, probes.gains, known, used[event])
             again, start = _moved_far(nominal, start, moved), moved
             _shift(stated, first, last, start, tracks)
             if not again:
                 break
-        ring_count += count
-        if method.flags and (mismatched or unmatched):
-            calibrated[event] = False
+        if method.flags and (astray or unmatched):
+            calibrated[event], count = False, 0
             for row in rows:
                 status[row] = Status.MISMATCHED_LIGHT.value
         elif method.adopts:
             constants = start
-        fits += calibrated[event]
+        fits, ring_count = fits + calibrated[event], ring_count + count
         put_constants(used[event], constants)
         if not method.passes:
             continue
@@ -188,7 +191,7 @@ def _stated_constants(usual: Numbers, conditions: Numbers, row: Numbers) -> Cons
 
 @inner_kernel
 def _believed(
-    start: Constants, values: Constants, gains: Constants, known: Numbers, row: Numbers
+    start: Constants, values: Constants, gains: Numbers, known: Numbers, row: Numbers
 ) -> Constants:
     """Move each constant as far towards its fitted value as the evidence warrants."""
     for column in range(_CONSTANTS):
@@ -238,22 +241,14 @@ def _find_lit(starts: Ints, first: int, last: int, rows: Ints) -> int:
 
 
 @inner_kernel
-def _count_strays(optics: Optics, hits: Floats) -> int:
-    flat, inside = hits.reshape(-1), 0
-    for hit in range(len(hits)):
-        inside += on_plane(optics, flat[np.uint64(2 * hit)], flat[np.uint64(2 * hit + 1)])
-    return len(hits) - inside
-
-
-@inner_kernel
 def _grid_for(
     nominal: Optics, constants: Constants, searched: bool, tracks: Floats, rows: Ints
 ) -> Grid:
     """The cells are the nominal detector's, with room for rings that are larger or may move."""
     reach = reach_of(optics_with(nominal, constants, constants.centre_error))
     spare = max(reach - reach_of(nominal), 0.0) + searched * reach / 4
-    x, y = (tracks[rows[0], 0], tracks[rows[0], 1]) if len(rows) else (np.float32(0), np.float32(0))
-    left, right, bottom, top = x, x, y, y
+    left = bottom = math.inf if len(rows) else 0.0
+    right = top = -left
     for index in range(len(rows)):
         x, y = tracks[rows[index], 0], tracks[rows[index], 1]
         left, right, bottom, top = min(left, x), max(right, x), min(bottom, y), max(top, y)

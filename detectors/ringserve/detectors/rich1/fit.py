@@ -12,6 +12,7 @@ import numpy as np
 from ringserve.batch import Floats, Ints
 from ringserve.detectors.rich1.background import Background, estimate, recount, room_for_background
 from ringserve.detectors.rich1.band import Band, room_for_band
+from ringserve.detectors.rich1.compiling import allocator, plain_int
 from ringserve.detectors.rich1.geometry import Optics
 from ringserve.detectors.rich1.grid import Grid, grid_around
 from ringserve.detectors.rich1.hits import SortedHits, room_for_hits
@@ -19,7 +20,6 @@ from ringserve.detectors.rich1.lookup import GROUP, Lookup, room_for_tracks
 from ringserve.detectors.rich1.probabilities import HYPOTHESES
 from ringserve.detectors.rich1.rings import brightest
 from ringserve.detectors.rich1.scoring import View
-from ringserve.jit.kernels import kernel
 from ringserve.jit.vectors import WIDTH, aligned, at_least, inner_kernel, load, step_kernel, store
 
 # No hit counts for more than s / λ = 200, however empty its surroundings.
@@ -51,10 +51,10 @@ class Workspace(NamedTuple):
     """The tracks that take part."""
 
 
-@kernel
+@allocator
 def room_for_fit(optics: Optics, hit_counts: Ints, track_counts: Ints) -> Workspace:
     """Allocate once, for the largest event of a batch."""
-    most_hits = most_tracks = 0
+    most_hits = most_tracks = plain_int(0)
     for event in range(len(hit_counts)):
         most_hits = max(most_hits, hit_counts[event])
         most_tracks = max(most_tracks, track_counts[event])
@@ -67,8 +67,8 @@ def room_for_fit(optics: Optics, hit_counts: Ints, track_counts: Ints) -> Worksp
         lookup.blocks,
         aligned(blocks + GROUP),
         aligned(blocks + GROUP),
-        aligned(HYPOTHESES),
-        aligned(HYPOTHESES),
+        aligned(plain_int(HYPOTHESES)),
+        aligned(plain_int(HYPOTHESES)),
     )
     background = room_for_background(len(hits.x), plane)
     band = room_for_band(blocks + GROUP)

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.batch import Floats
+from ringserve.detectors.rich1.compiling import allocator
 from ringserve.detectors.rich1.geometry import Optics, on_plane, reach_of
 from ringserve.detectors.rich1.grid import CELLS_IN_REACH, MARGIN, NOWHERE, Grid, clip, locate
-from ringserve.jit.kernels import exact_kernel, kernel
-from ringserve.jit.vectors import WIDTH, aligned, inner_kernel, store
+from ringserve.jit.kernels import exact_kernel
+from ringserve.jit.vectors import WIDTH, aligned, inner_kernel, step_kernel, store
 
 # Unsigned, which spares every use the test for a negative index.
 Indices = NDArray[np.uint32]
@@ -40,7 +41,7 @@ class SortedHits(NamedTuple):
     """In the order of the request, each hit's cell and its place in that cell."""
 
 
-@kernel
+@allocator
 def room_for_hits(hits: int, plane: Grid) -> SortedHits:
     """Allocate for up to that many ``hits`` on any part of ``plane``."""
     blocks = hits // WIDTH + plane.rows + 2
@@ -56,7 +57,7 @@ def room_for_hits(hits: int, plane: Grid) -> SortedHits:
     )
 
 
-@inner_kernel
+@step_kernel
 def sort_hits(optics: Optics, grid: Grid, given: Floats, hits: SortedHits) -> bool:
     """Sort ``given`` into ``hits``, without those off the grid. Return whether to merge them."""
     cells, ranks, starts = hits.given_cells, hits.given_ranks, hits.starts
@@ -122,7 +123,7 @@ def _lattice_side(optics: Optics) -> int:
     return min(points, _FINEST_LATTICE)
 
 
-@kernel
+@allocator
 def merge_crowded(optics: Optics, grid: Grid, hits: SortedHits) -> None:
     """In crowded cells, put one slot at the mean of the hits that the resolution cannot part.
 

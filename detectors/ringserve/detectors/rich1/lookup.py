@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.batch import Floats, Ints
+from ringserve.detectors.rich1.compiling import allocator, plain_int
 from ringserve.detectors.rich1.geometry import Optics, reach_of
 from ringserve.detectors.rich1.grid import MARGIN, Grid, clip, locate
 from ringserve.detectors.rich1.hits import EMPTY_BLOCK, Indices
-from ringserve.jit.kernels import kernel
 from ringserve.jit.vectors import (
     WIDTH,
     Vec16,
@@ -39,13 +39,13 @@ class Lookup(NamedTuple):
     """The blocks near the track in hand."""
 
 
-@kernel
+@allocator
 def room_for_tracks(tracks: int, blocks: int, plane: Grid) -> Lookup:
     """Allocate for up to that many ``tracks`` and ``blocks`` of hits."""
     return Lookup(
         np.empty((tracks, WIDTH, 2), np.uint32),
         np.empty(plane.cells, np.int32),
-        aligned(4),
+        aligned(plain_int(4)),
         np.empty(blocks + WIDTH, np.uint32),
     )
 

@@ -1,34 +1,36 @@
 """The detector's constants from rings that were each fitted alone, with no knowledge of species.
 
-The same code serves the two dozen rings of one event and the many thousands of a calibration.
+The same code serves the dozen rings of one event and the many thousands of a calibration.
 """
 
 import math
 
-import numpy as np
-
+from ringserve.batch import Floats
 from ringserve.detectors.rich1.constants import Constants, Numbers
 from ringserve.detectors.rich1.geometry import MASSES, PION, Optics
 from ringserve.jit.vectors import (
     WIDTH,
-    full,
-    if_below,
+    Vec16,
     inner_kernel,
     lane_numbers,
     log,
     step_kernel,
-    total,
+    store,
 )
 
 # The columns of a table of fitted rings. x and y are measured from the shifted track.
 MOMENTUM, RADIUS, RADIUS_VARIANCE, X, Y, CENTRE_VARIANCE = range(6)
 SURPLUS, OWNED_SQUARES, SPREAD, SPREAD_SQUARES, RING_COLUMNS = range(6, 11)
+SCRATCH = WIDTH + 2 * len(MASSES)
+"""The float32 that `pool` needs to work in."""
 
 # The scan of (n² - 1) / (its value at the start), which reaches 16% to either side.
 _SCAN_STEP, _SCAN_BLOCKS = 0.005, 4
 _INDEX_DRIFT = 0.05
 """How far n - 1 is expected to stray."""
 _MOMENTUM_ERROR = 0.01
+# Among many rings the errors are small, so the fit of the index must go further.
+_EVENT_ITERATIONS, _MANY_RINGS, _ITERATIONS = 2, 100, 30
 # Against a density of 1 / its error, the chance that a ring is an accident.
 _OUTLIERS = 0.02
 # The scan tries each species as the commonest, with this weight against 1 for each of the others.
@@ -43,13 +45,14 @@ _SYSTEMATIC = 0.03
 
 @step_kernel
 def pool(
-    optics: Optics, start: Constants, rings: Numbers, mix: Numbers
+    optics: Optics, start: Constants, rings: Numbers, scratch: Floats
 ) -> tuple[Constants, Constants, Constants]:
     """Return the constants that ``rings`` give, their errors, and the gain in ln L from each.
 
-    The rings were fitted with ``start``, which ``optics`` follows. ``mix`` is room for 10 numbers.
+    The rings were fitted with ``start``, which ``optics`` follows.
     """
-    ratio, index_gain = _scan_index(optics, rings, mix)
+    mix = scratch[WIDTH:]
+    ratio, index_gain = _scan_index(optics, rings, scratch, mix)
     ratio, ratio_error = _refine_index(optics, rings, ratio, mix)
     excess = optics.refractive_index**2 - 1
     index = math.sqrt(1 + ratio * excess)
@@ -59,8 +62,8 @@ def pool(
     centre_error = math.sqrt(max(scatter, 0.0))
     scatter_gain = ((centre_error**2 - start.centre_error**2) / scatter_error) ** 2 / 2
 
-    more_light, light_error = _newton_step(rings, SURPLUS, OWNED_SQUARES)
-    wider, width_error = _newton_step(rings, SPREAD, SPREAD_SQUARES)
+    more_light, light_error = _newton_step(rings[:, SURPLUS], rings[:, OWNED_SQUARES])
+    wider, width_error = _newton_step(rings[:, SPREAD], rings[:, SPREAD_SQUARES])
     # The index has already raised the yield by its own ratio.
     light = start.light * max(1 + more_light, 0.4) / ratio
     light_gain = (light / start.light - 1) ** 2 / (2 * (light_error**2 + _SYSTEMATIC**2))
@@ -87,22 +90,22 @@ def belief(gain: float) -> float:
 
 
 @inner_kernel
-def _implied(optics: Optics, rings: Numbers, ring: int, species: int) -> tuple[float, float]:
+def _implied(optics: Optics, ring: Numbers, mass: float) -> tuple[float, float]:
     """The ratio of n² - 1 that a species needs to give this radius, and 1 / its variance.
 
     With w = (mass / momentum)², tan² θ = (n² - 1 - w) / (1 + w).
     """
-    w = (MASSES[species] / rings[ring, MOMENTUM]) ** 2
+    w = (mass / ring[MOMENTUM]) ** 2
     deficit = w / (optics.refractive_index**2 - 1)
-    size = (rings[ring, RADIUS] / optics.max_radius) ** 2
-    variance = 4 * size * rings[ring, RADIUS_VARIANCE] / optics.max_radius**2
+    size = (ring[RADIUS] / optics.max_radius) ** 2
+    variance = 4 * size * ring[RADIUS_VARIANCE] / optics.max_radius**2
     variance += (2 * _MOMENTUM_ERROR * min(deficit, 1 - min(size, 1.0))) ** 2
     return size * (1 + w) + deficit, 1 / (variance + 1e-12)
 
 
 @inner_kernel
-def _bell(chi2: float) -> float:
-    """(1 + χ²/32)⁻¹⁶ for exp(-χ²/2). It takes a `Vec16` too."""
+def _bell(chi2: Vec16) -> Vec16:
+    """(1 + χ²/32)⁻¹⁶ for exp(-χ²/2). It takes a plain number too."""
     value = 1.0 / (1.0 + chi2 * (1 / 32))
     for _ in range(4):
         value = value * value + 1e-15
@@ -110,7 +113,7 @@ def _bell(chi2: float) -> float:
 
 
 @step_kernel
-def _scan_index(optics: Optics, rings: Numbers, mix: Numbers) -> tuple[float, float]:
+def _scan_index(optics: Optics, rings: Numbers, lanes: Floats, mix: Floats) -> tuple[float, float]:
     """Return the best ratio of n² - 1 and its gain over 1, and leave its species in ``mix``.
 
     A step from 1 would not do: denser gas makes pions look like muons, which is a local optimum.
@@ -122,17 +125,14 @@ def _scan_index(optics: Optics, rings: Numbers, mix: Numbers) -> tuple[float, fl
         moves = (lane_numbers() + first) * _SCAN_STEP
         e = mu = pi = kaon = proton = moves * moves * (-0.5 / _INDEX_DRIFT**2)
         for ring in range(len(rings)):
-            b0, b1 = _match(optics, rings, ring, 0, moves), _match(optics, rings, ring, 1, moves)
-            b2, b3 = _match(optics, rings, ring, 2, moves), _match(optics, rings, ring, 3, moves)
-            b4 = _match(optics, rings, ring, 4, moves)
+            b0, b1, b2, b3, b4 = _matches(optics, rings[ring], moves)
             rest = (b0 + b1 + b2 + b3 + b4 + _OUTLIERS * len(MASSES)) * (1 / (_COMMONEST - 1))
             e, mu, pi = e + log(rest + b0), mu + log(rest + b1), pi + log(rest + b2)
             kaon, proton = kaon + log(rest + b3), proton + log(rest + b4)
         for species, scores in enumerate((e, mu, pi + _PION_BONUS, kaon, proton)):
+            store(lanes, 0, scores)
             for lane in range(WIDTH):
-                score = total(
-                    if_below((lane_numbers() - lane) * (lane_numbers() - lane), 1, scores)
-                )
+                score = lanes[lane]
                 if score > best:
                     best, ratio, commonest = score, 1 + (first + lane) * _SCAN_STEP, species
                 if first + lane == 0:
@@ -143,19 +143,30 @@ def _scan_index(optics: Optics, rings: Numbers, mix: Numbers) -> tuple[float, fl
 
 
 @inner_kernel
-def _match(optics: Optics, rings: Numbers, ring: int, species: int, moves: float) -> float:
-    implied, weight = _implied(optics, rings, ring, species)
+def _matches(optics: Optics, ring: Numbers, moves: Vec16) -> tuple[Vec16, ...]:
+    """How well each species fits a ring, after each of the ``moves`` of the ratio."""
+    e, mu, pi, kaon, proton = MASSES
+    return (
+        _match(optics, ring, e, moves),
+        _match(optics, ring, mu, moves),
+        _match(optics, ring, pi, moves),
+        _match(optics, ring, kaon, moves),
+        _match(optics, ring, proton, moves),
+    )
+
+
+@inner_kernel
+def _match(optics: Optics, ring: Numbers, mass: float, moves: Vec16) -> Vec16:
+    implied, weight = _implied(optics, ring, mass)
     miss = moves + (1 - implied)
-    return _bell(miss * miss * weight + full(0.0))
+    return _bell(miss * miss * weight)
 
 
 @step_kernel
-def _refine_index(
-    optics: Optics, rings: Numbers, ratio: float, mix: Numbers
-) -> tuple[float, float]:
+def _refine_index(optics: Optics, rings: Numbers, ratio: float, mix: Floats) -> tuple[float, float]:
     """Fit the ratio and the species' mix together, by expectation and maximisation."""
     hypotheses, information = len(MASSES), 1.0
-    for _ in range(3 if len(rings) < 100 else 30):
+    for _ in range(_EVENT_ITERATIONS if len(rings) < _MANY_RINGS else _ITERATIONS):
         pull, information, norm = (1 - ratio) / _INDEX_DRIFT**2, 1 / _INDEX_DRIFT**2, 0.0
         for species in range(hypotheses):
             norm += mix[species]
@@ -163,10 +174,10 @@ def _refine_index(
         for ring in range(len(rings)):
             odds = _OUTLIERS * norm / hypotheses
             for species in range(hypotheses):
-                implied, weight = _implied(optics, rings, ring, species)
+                implied, weight = _implied(optics, rings[ring], MASSES[species])
                 odds += mix[species] * _bell((implied - ratio) ** 2 * weight)
             for species in range(hypotheses):
-                implied, weight = _implied(optics, rings, ring, species)
+                implied, weight = _implied(optics, rings[ring], MASSES[species])
                 share = mix[species] * _bell((implied - ratio) ** 2 * weight) / odds
                 pull += share * weight * (implied - ratio)
                 information += share * weight
@@ -198,9 +209,9 @@ def _pool_centres(rings: Numbers, resolution: float) -> tuple[float, float, floa
 
 
 @inner_kernel
-def _newton_step(rings: Numbers, slope: int, curvature: int) -> tuple[float, float]:
-    slopes, curvatures = 0.0, np.float64(1.0)
-    for ring in range(len(rings)):
-        slopes += rings[ring, slope]
-        curvatures += rings[ring, curvature]
-    return slopes / curvatures, 1 / math.sqrt(curvatures)
+def _newton_step(slopes: Numbers, curvatures: Numbers) -> tuple[float, float]:
+    slope, curvature = 0.0, 1.0
+    for ring in range(len(slopes)):
+        slope += slopes[ring]
+        curvature += curvatures[ring]
+    return slope / curvature, 1 / math.sqrt(curvature)

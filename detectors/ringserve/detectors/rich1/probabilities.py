@@ -45,7 +45,7 @@ def probabilities(starts: Ints, scores: Floats, tail_power: int) -> Floats:
 
 
 @inner_kernel
-def _heavy_tailed_odds(deficit: float, power: int) -> float:
+def _heavy_tailed_odds(deficit: np.float32, power: int) -> float:
     """exp(-n asinh t) = (t + √(1 + t²))⁻ⁿ, with t = d / n."""
     t = np.float64(deficit) / power
     return max(float(1 / (t + math.sqrt(1 + t * t))) ** power, _LEAST_ODDS)

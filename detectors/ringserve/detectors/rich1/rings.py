@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.batch import Floats, Ints, Status
+from ringserve.detectors.rich1.compiling import allocator
 from ringserve.detectors.rich1.geometry import MASSES, Optics, ring
 from ringserve.detectors.rich1.sensors import live_share
 from ringserve.jit.kernels import kernel
@@ -40,7 +41,7 @@ class Rings(NamedTuple):
     """How much of each ring is drawn."""
 
 
-@kernel
+@allocator
 def room_for_rings(tracks: int) -> Rings:
     """Allocate for that many ``tracks``."""
     most = tracks * len(MASSES)

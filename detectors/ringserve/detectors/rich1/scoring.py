@@ -68,7 +68,7 @@ def score_track(
     own: Span,
     shares: Floats,
     faintest: float,
-    fine: bool,
+    fine: bool | np.bool_,
     merged: bool,
     scores: Floats,
 ) -> None:
@@ -147,7 +147,7 @@ def move_view(hits: SortedHits, view: View, count: int, centre: tuple[float, flo
 
 
 @inner_kernel
-def _factor(shape: Parabola, distance2: Vec16, weights: Vec16, fine: bool) -> Vec16:
+def _factor(shape: Parabola, distance2: Vec16, weights: Vec16, fine: bool | np.bool_) -> Vec16:
     """1 + s / λ."""
     density = fine_density(shape, distance2) if fine else rough_density(shape, distance2)
     return 1.0 + density * weights

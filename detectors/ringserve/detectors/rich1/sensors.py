@@ -6,6 +6,7 @@ Dead sensors and gaps between planes have 0. An empty map stands for 1 everywher
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ringserve.batch import Floats
 from ringserve.detectors.rich1.geometry import Optics
@@ -37,7 +38,7 @@ def live_share(optics: Optics, efficiency: Floats, x: float, y: float, radius: f
 def regridded(efficiency: Floats, columns: int, rows: int) -> Floats:
     """The mean efficiency in other cells over the same plane."""
 
-    def overlaps(new: int, old: int) -> Floats:
+    def overlaps(new: int, old: int) -> NDArray[np.float64]:
         edges = np.arange(new + 1)[:, None] * (old / new)
         return np.diff(np.clip(edges - np.arange(old), 0, 1), axis=0) * (new / old)
 

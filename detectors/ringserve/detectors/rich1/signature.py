@@ -39,6 +39,7 @@ CALIBRATED_SIGNATURE = replace(
         Output(name, "tracks") for name in ("photons_seen", "photons_expected", "radius")
     ),
 )
+"""That of a pipeline with a `Calibrator`, which honours the conditions and gives the details."""
 
 
 def batch_of(events: Arrays) -> Batch:

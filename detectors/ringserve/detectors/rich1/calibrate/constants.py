@@ -6,8 +6,7 @@ from ringserve.batch import Batch, Status, UsageError
 from ringserve.detectors.rich1.calibration import Fitter
 from ringserve.detectors.rich1.constants import Constants, Numbers, detector_with, limits
 from ringserve.detectors.rich1.geometry import Optics
-from ringserve.detectors.rich1.pooling import pool
-from ringserve.detectors.rich1.probabilities import HYPOTHESES
+from ringserve.detectors.rich1.pooling import SCRATCH, pool
 from ringserve.jit.kernels import kernel
 
 FEWEST_RINGS = 100
@@ -73,5 +72,5 @@ def _rings(fitter: Fitter, batch: Batch) -> Numbers:
 
 @kernel
 def _pool(optics: Optics, start: Constants, rings: Numbers) -> tuple[Constants, Constants]:
-    values, errors, _ = pool(optics, start, rings, np.empty(2 * HYPOTHESES))
+    values, errors, _ = pool(optics, start, rings, np.empty(SCRATCH, np.float32))
     return values, errors

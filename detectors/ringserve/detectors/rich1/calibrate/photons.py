@@ -89,7 +89,7 @@ def _spans(batch: Batch) -> tuple[Floats, Ints, Ints]:
 
 
 @kernel
-def _miss(hits: Floats, hit: int, centres: Numbers, radii: Numbers, track: int) -> float:
+def _miss(hits: Floats, hit: int, centres: Numbers, radii: Numbers, track: np.intp) -> float:
     x, y = hits[hit, 0] - centres[track, 0], hits[hit, 1] - centres[track, 1]
     return float(math.sqrt(x * x + y * y) - radii[track])
 
