@@ -121,3 +121,24 @@ def test_per_ring_requests_hold_the_hits_within_106_mm():
 def test_a_wrong_setting_is_named(kind, name, value):
     with pytest.raises(UsageError, match=name):
         kind(**{name: value})
+
+
+def test_faults_move_dim_and_hide_the_light():
+    faults = {"index_change": -0.19, "shift_x": 3.0, "light": 0.5, "ellipticity": 0.02}
+    settings = Settings(min_particles=0, max_particles=0, **faults)
+    events, _ = add_rings(simulate(500, 0, settings), [ELECTRON] * 500, [50.0] * 500, 0, settings)
+    inside = np.abs(events["tracks"][:, :2]).max(axis=1) < 480
+    apart = events["hits"] - events["tracks"][:, :2].repeat(events["hit_counts"], axis=0) - (3, 0)
+    apart = apart[inside.repeat(events["hit_counts"])] / (1.02, 0.98)
+    radii = np.hypot(*apart.T)
+    assert (radii.mean(), radii.std()) == pytest.approx((90, 1.5), abs=0.05)
+    assert events["hit_counts"][inside].mean() == pytest.approx(60 * 0.81 * 0.5, abs=0.7)
+
+
+def test_the_same_sensors_are_dead_whatever_the_seed():
+    settings = Settings(dead_fraction=0.3, sensor_size=100.0, gap=60.0, noise_hits=5000)
+    first, second = (simulate(1, seed, settings)["hits"] for seed in (0, 1))
+    lit = [np.histogram2d(*hits.T, 12, [(-600, 600)] * 2)[0] > 0 for hits in (first, second)]
+    np.testing.assert_array_equal(*lit)
+    assert lit[0].mean() == pytest.approx(0.7, abs=0.1)
+    assert 30 <= np.abs(first[:, 1]).min() < 31

@@ -101,3 +101,22 @@ def test_export_refuses_what_is_no_checkpoint(tmp_path, contents):
     with pytest.raises(UsageError, match="is not a checkpoint"):
         exporter.export(exporter.Settings(path), Destination(tmp_path, "rich1"))
     assert not (tmp_path / "rich1").exists()
+
+
+def test_weights_reach_the_examples_and_their_priors():
+    events = simulation.simulate(16, 0)
+    plain = examples(events)
+    weighted = examples(events | {"weight": np.where(events["pdg"] == 321, 5.0, 1.0)})
+    np.testing.assert_array_equal(weighted.weights, np.where(plain.species == 3, 5, 1))
+    kaons = plain.species == 3
+    gain = (weighted.log_priors - plain.log_priors)[kaons]
+    assert np.median(gain[:, 3] - gain[:, 2]) == pytest.approx(np.log(5), abs=0.05)
+
+
+def test_a_run_that_learns_nothing_writes_no_model(tmp_path, capsys):
+    options = "--events 25 --steps 1 --learning-rate 1e-9 --output"
+    assert main(["train", "rich1", *options.split(), str(tmp_path)]) == 1
+    printed = capsys.readouterr()
+    assert "held-out tracks" in printed.out
+    assert "learnt nothing" in printed.err
+    assert not (tmp_path / "rich1").exists()

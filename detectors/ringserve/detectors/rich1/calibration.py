@@ -1,6 +1,7 @@
 """A bundle's corrections at work: what every RICH1 pipeline does before its own part."""
 
 import io
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -23,6 +24,7 @@ from ringserve.runtime.bundle import Bundle
 from ringserve.runtime.pipeline import Trace
 
 _ROUNDS = 3
+_LIGHT = Constants._fields.index("light")
 _NO_SPECIES = np.empty(0, np.int64)
 _DETAILS = tuple(output.name for output in CALIBRATED_SIGNATURE.details)
 
@@ -51,7 +53,8 @@ class Fitter:
         self.detector, self.corrections, self.efficiency = detector, corrections, efficiency
         self.optics = detector.optics
         self.constants = corrections.constants(detector)
-        self._known = np.array([self.constants, *limits(detector)])
+        self._limits = limits(detector)
+        self._known = np.array([self.constants, *self._limits])
         self._cell_efficiency = NO_MAP
         if efficiency.size:
             halves = detector.half_width, detector.half_height
@@ -90,7 +93,7 @@ class Calibrator(Fitter):
     def __init__(self, bundle: Bundle) -> None:
         corrections = bundle.settings(_Section).calibration
         super().__init__(bundle.detector(Detector), corrections, _read_map(bundle))
-        if fault := self._out_of_range(self._known[:1], len(Constants._fields)):
+        if fault := self._out_of_range(self.constants):
             raise BundleError(f"calibration in the manifest of {bundle.path}: {fault}")
         self.bundle_format = 2 if corrections != Corrections() or self.efficiency.size else 1
         self._search, self._measure = self.method(0), self.method(2)
@@ -98,17 +101,14 @@ class Calibrator(Fitter):
     def check(self, batch: Batch) -> None:
         """Refuse conditions that no state of this bundle's detector could have."""
         # A request's events share their conditions, and the signature has bounded the light.
-        if fault := self._out_of_range(batch.conditions[:1], Constants._fields.index("light")):
+        if batch.events and (fault := self._out_of_range(batch.conditions[0, :_LIGHT].tolist())):
             raise InvalidArgumentError(f"condition {fault}")
 
-    def _out_of_range(self, rows: Numbers, columns: int) -> str | None:
-        for row in rows.tolist():
-            for column, value in enumerate(row[:columns]):
-                if value == value:
-                    low, high = self._known[1:, column].tolist()
-                    if not low <= value <= high:
-                        name = Constants._fields[column]
-                        return f"{name} is {value}; this model takes {low:.7g} to {high:.7g}"
+    def _out_of_range(self, values: Sequence[float]) -> str | None:
+        """What is wrong with the leading constants, of which those that are NaN are not stated."""
+        for name, value, low, high in zip(Constants._fields, values, *self._limits, strict=False):
+            if value < low or value > high:
+                return f"{name} is {value}; this model takes {low:.7g} to {high:.7g}"
         return None
 
     def cost(self, batch: Batch, method: Method | None = None) -> Numbers:
@@ -135,8 +135,9 @@ class Calibrator(Fitter):
         self.report(found, trace)
         hits, tracks, counts = batch.arrays["hits"], batch.arrays["tracks"], batch.counts
         used = Constants(*found.used.T)
-        indices = np.asarray(used.refractive_index), self.detector.refractive_index
-        tan2 = (indices[0] ** 2 - 1) / (indices[1] ** 2 - 1)
+        tan2 = (np.square(used.refractive_index) - 1) / (
+            np.square(self.optics.refractive_index) - 1
+        )
         if (tan2 != 1).any() or found.used[:, 1:3].any():
             shrink = (tan2**-0.5).astype(np.float32)
             with np.errstate(over="ignore", invalid="ignore"):

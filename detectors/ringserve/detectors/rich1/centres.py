@@ -15,7 +15,7 @@ from ringserve.detectors.rich1.scoring import Span, View
 from ringserve.jit.vectors import inner_kernel, step_kernel
 
 # A centre's error below this share of the resolution only widens the ring.
-_NEGLIGIBLE_ERROR = 0.4
+NEGLIGIBLE_ERROR = 0.4
 # Among more blocks of hits than this, one ring cannot find its centre, and trying takes long.
 MOST_BLOCKS = 300
 # A ring whose blurred score lies further below its track's best keeps that score.
@@ -27,7 +27,7 @@ _STEPS = 3
 @inner_kernel
 def frees_centres(constants: Constants) -> bool:
     """Whether tracking is poor enough for each ring to fit its own centre."""
-    return constants.centre_error > _NEGLIGIBLE_ERROR * constants.resolution
+    return constants.centre_error > NEGLIGIBLE_ERROR * constants.resolution
 
 
 @step_kernel

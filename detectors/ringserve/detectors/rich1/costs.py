@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from ringserve.batch import Ints
+from ringserve.detectors.rich1.centres import NEGLIGIBLE_ERROR
 from ringserve.detectors.rich1.constants import Constants, Numbers
 from ringserve.detectors.rich1.events import Method
 from ringserve.detectors.rich1.self_calibration import ENOUGH_RINGS
 from ringserve.jit.kernels import kernel
 
-_CENTRE_ERROR = Constants._fields.index("centre_error")
+_CENTRE_ERROR, _RESOLUTION = map(Constants._fields.index, ("centre_error", "resolution"))
 
 
 @kernel
@@ -23,7 +24,7 @@ def event_costs(
         error = usual[_CENTRE_ERROR]
         if conditions.shape[1] and abs(conditions[event, _CENTRE_ERROR]) < math.inf:
             error = conditions[event, _CENTRE_ERROR]
-        passes = method.passes * (2.5 if error > 0.4 * usual[-1] else 1.0)
+        passes = method.passes * (2.5 if error > NEGLIGIBLE_ERROR * usual[_RESOLUTION] else 1.0)
         passes += 3 * (tracks[event] <= method.few_tracks) + 5 * details
         searched = method.rounds > 0 and tracks[event] >= method.fewest_tracks
         visits = tracks[event] * passes + searched * 4 * min(tracks[event], ENOUGH_RINGS)

@@ -99,18 +99,15 @@ def describe_events(
     """Return the fields of `Described`, for the hits ``given`` and the tracks ``stated``."""
     events = len(hit_counts)
     status, rings = np.empty(len(stated), np.int64), room_for_rings(len(stated))
-    tracks, drawn_at = (
-        np.empty((len(stated), 3), np.float32),
-        np.empty((len(stated), 2), np.float32),
-    )
+    tracks = np.empty((len(stated), 3), np.float32)
+    drawn_at = np.empty((len(stated), 2), np.float32)
     features = np.empty((len(rings.scores), method.columns), np.float32)
     details = np.zeros((len(species), 5), np.float32)
     used, fitted = np.empty((events, _CONSTANTS)), np.empty((events, _CONSTANTS))
     calibrated = np.zeros(events, np.bool_)
-    found = np.empty(
-        (min(len(stated), events * ENOUGH_RINGS) if method.rounds else 0, RING_COLUMNS)
-    )
-    work, probes = room_for_fit(nominal, hit_counts, track_counts), room_for_probes()
+    found = np.empty((min(len(stated), events * ENOUGH_RINGS), RING_COLUMNS))
+    work = room_for_fit(nominal, hit_counts, track_counts)
+    probes = room_for_probes(len(work.rows))
     last_hit = last = ignored = ring_count = fits = plain_int(0)
     for event in range(events):
         hits = given[last_hit : last_hit + hit_counts[event]]
@@ -137,10 +134,8 @@ def describe_events(
             unmatched = fails_to_match(as_any, as_protons, unmatched)
             if count < FEWEST_RINGS:
                 break
-            before = optics_with(nominal, start, 0.0)
-            values, _, gains = pool(
-                before, start, found[ring_count : ring_count + count], probes.scratch
-            )
+            before, own = optics_with(nominal, start, 0.0), found[ring_count : ring_count + count]
+            values, _, gains = pool(before, start, own, probes.scratch)
             put_constants(fitted[fits], values)
             calibrated[event] = True
             for column, gain in enumerate(gains):

@@ -17,10 +17,10 @@ from ringserve.jit.vectors import inner_kernel, step_kernel
 
 # A track may be a ghost, or lie on dead sensors.
 _GHOSTS = 0.15
-# Other rings' arcs often pass for a ring. So a score loses this, and then half of any gain.
+# Other rings' arcs often pass for a ring. So a score loses this much.
 _ARCS = 2.5
 # What one track can count for. Few can test the protons, so there an accident must count less.
-_MOST_ODDS, _MOST_PROTON_ODDS = 1000.0, 7.0
+_MOST_ODDS, _MOST_PROTON_ODDS = 25.0, 7.0
 # In ln L. Eight dark tracks that must give light fall below the first, and one below the second.
 _MISMATCH, _MISMATCH_AS_PROTONS = -14.0, -1.5
 # Constants that were fitted to accidents find more of them, so a later search must do better.
@@ -43,7 +43,7 @@ def evidence(
             close = fitted >= 0 and abs(table[RADIUS, index] - table[RADIUS, fitted]) < 4 * width
             visibility = table[EXPECTED, index] / (table[EXPECTED, index] + 3)
             score = scores[index] + gained * close - _ARCS * visibility
-            odds = min(math.exp(min(score, score / 2)), _MOST_ODDS)
+            odds = min(math.exp(score), _MOST_ODDS)
         mean += odds / HYPOTHESES
     odds = min(odds, _MOST_PROTON_ODDS)
     return math.log(_GHOSTS + (1 - _GHOSTS) * mean), math.log(_GHOSTS + (1 - _GHOSTS) * odds)

@@ -33,7 +33,7 @@ from ringserve.detectors.rich1.rings import (
 from ringserve.detectors.rich1.scoring import score_track
 from ringserve.jit.vectors import at_least, inner_kernel, load, step_kernel, store
 
-PROBES, ENOUGH_RINGS = 32, 14
+PROBES, ENOUGH_RINGS = 64, 14
 """So many of an event's tracks are tried, until they have given so many rings."""
 FEWEST_RINGS = 4
 """With fewer, a ring of another species cannot be told from a drift."""
@@ -54,25 +54,21 @@ class Probes(NamedTuple):
     """Room for the tracks that one event is calibrated with."""
 
     priorities: Numbers
-    places: Ints
-    """Each one's place among the surveyed tracks."""
-    tracks: Floats
     status: Ints
     rings: Rings
+    """With ``status``, of the track in hand."""
     scratch: Floats
     gains: Numbers
     """For each constant, the most that moving it has gained in any round."""
 
 
 @allocator
-def room_for_probes() -> Probes:
-    """Allocate for one event at a time."""
+def room_for_probes(tracks: int) -> Probes:
+    """Allocate for one event at a time, of up to that many ``tracks``."""
     return Probes(
-        np.empty(PROBES),
-        np.empty(PROBES, np.int64),
-        np.empty((PROBES, 3), np.float32),
-        np.zeros(PROBES, np.int64),
-        room_for_rings(plain_int(PROBES)),
+        np.empty(tracks),
+        np.zeros(plain_int(1), np.int64),
+        room_for_rings(plain_int(1)),
         np.empty(pooling.SCRATCH, np.float32),
         np.empty(_CONSTANTS),
     )
@@ -102,14 +98,15 @@ def find_rings(
     survey(wide, grid, hits.starts, lookup, tracks, rows)
     cover(grid, lookup.steps, cell_efficiency, background)
     begin_pass(nominal, grid, hits, background, light, plain_int(0))
-    chosen = _choose(wide, nominal, grid, background.density, tracks, rows, probes)
-    fill_rings(wide, width, efficiency, probes.tracks, probes.status, plain_int(0), chosen, rings)
+    _rank(wide, nominal, grid, background.density, tracks, rows, probes.priorities)
 
     count, as_any, as_protons = 0, 0.0, 0.0
-    for probe in range(chosen):
-        centre = probes.tracks[probe, 0], probes.tracks[probe, 1]
-        own = rings.starts[probe], rings.starts[probe + 1]
-        near = list_blocks(wide, grid, lookup, probes.places[probe])
+    for _probe in range(min(len(rows), PROBES)):
+        place = _take_next(probes.priorities, len(rows))
+        track = tracks[rows[place] : rows[place] + 1]
+        fill_rings(wide, width, efficiency, track, probes.status, plain_int(0), len(track), rings)
+        centre, own = (track[0, 0], track[0, 1]), (rings.starts[0], rings.starts[1])
+        near = list_blocks(wide, grid, lookup, place)
         table, scores = rings.table, rings.scores
         score_track(
             hits, light.seen, view, near, centre, centre, table, own, rings.shares,
@@ -124,7 +121,7 @@ def find_rings(
             _subtract(band, blocks, smeared, faintest(nominal))
             expected = np.float64(table[EXPECTED, best])
             score = _fit(constants, band, blocks, radius, photons, expected, found[count])
-            found[count, pooling.MOMENTUM] = probes.tracks[probe, 2]
+            found[count, pooling.MOMENTUM] = track[0, 2]
             count, gained = count + (score > _FOUND), score - scores[best]
 
         any_species, proton = evidence(table, scores, own, best, gained, width)
@@ -162,37 +159,35 @@ def _fit(
 
 
 @inner_kernel
-def _choose(
+def _rank(
     optics: Optics,
     nominal: Optics,
     grid: Grid,
     density: Floats,
     tracks: Floats,
     rows: Ints,
-    probes: Probes,
-) -> int:
-    """Take the tracks that are fast, far from the plane's edge, and among few other hits."""
+    priorities: Numbers,
+) -> None:
+    """Prefer the tracks that are fast, far from the plane's edge, and among few other hits."""
     bright = 1.4 * MASSES[PROTON] / math.sqrt(optics.refractive_index**2 - 1)
-    priorities, chosen = probes.priorities, 0
     for place in range(len(rows)):
         x, y, momentum = tracks[rows[place], 0], tracks[rows[place], 1], tracks[rows[place], 2]
         inside = min(optics.half_width - abs(x), optics.half_height - abs(y)) / optics.max_radius
         crowd = density[nearest_cell(nominal, grid, x, y)] + brightest(nominal) / 2
         # The momentum also parts tracks that would tie, so that their order does not matter.
         speed = min(momentum, bright) + momentum / 100
-        priority = speed * min(max(1 + inside, 0.1), 2.0) / math.sqrt(crowd)
-        if chosen == PROBES and priority <= priorities[PROBES - 1]:
-            continue
-        chosen = min(chosen + 1, PROBES)
-        at = chosen - 1
-        while at and priorities[at - 1] < priority:
-            priorities[at], probes.places[at] = priorities[at - 1], probes.places[at - 1]
-            at -= 1
-        priorities[at], probes.places[at] = priority, place
-    for probe in range(chosen):
-        for column in range(3):
-            probes.tracks[probe, column] = tracks[rows[probes.places[probe]], column]
-    return chosen
+        priorities[place] = speed * min(max(1 + inside, 0.1), 2.0) / math.sqrt(crowd)
+
+
+@inner_kernel
+def _take_next(priorities: Numbers, count: int) -> int:
+    """Return the place of the highest priority, and strike it out."""
+    best, highest = 0, 0.0
+    for place in range(count):
+        if priorities[place] > highest:
+            best, highest = place, priorities[place]
+    priorities[best] = 0
+    return best
 
 
 @inner_kernel

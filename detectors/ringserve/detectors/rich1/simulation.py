@@ -197,11 +197,12 @@ def _emit(
     settings: Settings,
 ) -> tuple[NDArray[np.float64], Ints]:
     """Return where each photon lands, and the particle that it came from."""
-    detector = detector_with(settings.detector, settings.constants)
+    sharp = settings.constants._replace(resolution=settings.detector.resolution)
+    detector = detector_with(settings.detector, sharp)
     stretch = 1 + settings.ellipticity, 1 - settings.ellipticity
     radii, yields = (each[np.arange(len(species)), species] for each in detector.rings(momenta))
     parent = np.repeat(np.arange(len(species)), rng.poisson(yields))
-    distance = rng.normal(radii[parent], settings.detector.resolution)
+    distance = rng.normal(radii[parent], detector.resolution)
     azimuth = rng.random(len(parent), np.float32) * np.float32(2 * np.pi)
     offsets = np.column_stack([distance * np.cos(azimuth), distance * np.sin(azimuth)])
     return centres.take(parent, axis=0) + offsets * stretch, parent
