@@ -75,7 +75,7 @@ def main() -> None:
             for part in batch.cut([*range(0, batch.events, 256), batch.events])
         ]
     served = np.concatenate([reply.probabilities for reply in replies])
-    features = model.features(**events)
+    features = model.features(fit_start_time=model.safeguards.fit_start_time, **events)
     answers = {"served": served, "likelihood": features.posteriors()}
 
     figures = [identification(shares, pdg, features.table) for shares in answers.values()]

@@ -40,7 +40,11 @@ def test_a_model_on_our_features_stays_format_1_and_a_low_accuracy_is_pointed_ou
         --encoder {shipped.bundle.path}/encoder.onnx --species p e K pi --no-expect"""
     assert main(command.split()) == 0
     assert "That is low" not in capsys.readouterr().out
-    manifest = load(tmp_path / "models").bundle.manifest
+    model = load(tmp_path / "models")
+    errors = np.abs(model.run(**events)["probabilities"] - trees.predict(data)[:, [1, 3, 2, 0]])
+    # These rows trained the trees, so many of their embeddings lie exactly on a split.
+    assert np.mean(errors.max(axis=1) < 1e-5) > 0.99
+    manifest = model.bundle.manifest
     assert (manifest.format, manifest.provenance["expect"]) == (1, {"checked": False})
 
     assert main(command.replace("p e K pi", "e p pi K").split()) == 0

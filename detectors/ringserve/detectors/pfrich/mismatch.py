@@ -12,7 +12,7 @@ IGNORED_SHARE = 0.9
 MIN_BRIGHT_TRACKS = 8
 BRIGHT_PHOTONS = 4.0
 """A track must give light if every species would leave this many hits."""
-MIN_RING_SHARE = 0.25
+MIN_RING_SHARE = 0.5
 RING_LOG_LIKELIHOOD = 10.0
 """A ring that is this much likelier than none, about four photons' worth, is no accident."""
 

@@ -1,6 +1,7 @@
 """Hits and tracks to features, an embedding and probabilities."""
 
 import logging
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -88,13 +89,15 @@ class PfrichPipeline(RingPipeline):
         trace.inference_done()
         return outputs
 
-    def features(self, **arrays: Any) -> Features:
-        """Return what the trees see, for the same arguments as `run`.
+    def features(self, *, fit_start_time: bool = False, **arrays: Any) -> Features:
+        """Return features to train on, for the same arguments as `run`.
 
-        ``features(...).table[:, pipeline.columns]`` is their input, in the order of
-        ``pipeline.settings.features``.
+        ``fit_start_time`` is off, as it is for `ringserve export pfrich`. Set as in this bundle's
+        ``safeguards``, ``features(...).table[:, pipeline.columns]`` is what its own trees see.
         """
-        return self._describe(self.admit(arrays, UNLIMITED), Trace()).features
+        other = copy(self)
+        other.method = self.method._replace(fits_start_time=bool(fit_start_time))
+        return other._describe(self.admit(arrays, UNLIMITED), Trace()).features
 
     def separate(self, first: str, second: str, **arrays: Any) -> Floats:
         """Run a dedicated classifier: "e" against "pi", or "pi" against "K".
@@ -119,7 +122,7 @@ class PfrichPipeline(RingPipeline):
         file = pair_file(second, first) if backwards else pair_file(first, second)
         if file not in self._pair_forests:
             self._pair_forests[file] = self._open_forest(file)
-        features = self.features(**arrays)
+        features = self.features(fit_start_time=self.safeguards.fit_start_time, **arrays)
         scores = predict(*self._pair_forests[file], features.table)
         floor = self.safeguards.min_probability
         scores = floor + (1 - 2 * floor) * scores

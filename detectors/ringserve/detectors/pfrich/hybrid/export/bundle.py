@@ -1,7 +1,7 @@
 """Write an encoder and XGBoost classifiers as a `pfrich` bundle."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xgboost
 
-from ringserve.batch import Arrays, Floats, UsageError
+from ringserve.batch import Arrays, Floats, UsageError, validate
 from ringserve.detectors.pfrich.features import EMBEDDING, GOOD
 from ringserve.detectors.pfrich.geometry import SPECIES, Detector
-from ringserve.detectors.pfrich.hybrid.encoder import INPUT, TOLERANCE
+from ringserve.detectors.pfrich.hybrid.encoder import INPUT, TOLERANCE, Encoder
+from ringserve.detectors.pfrich.hybrid.export import splits
 from ringserve.detectors.pfrich.hybrid.pipeline import (
     ENCODER,
     TREES,
@@ -21,8 +22,12 @@ from ringserve.detectors.pfrich.hybrid.pipeline import (
     pair_file,
 )
 from ringserve.detectors.pfrich.images import ImageRecipe
+from ringserve.detectors.pfrich.pipeline import CommonSettings
+from ringserve.detectors.pfrich.reconstruction import reconstruct
 from ringserve.detectors.pfrich.reference import reference_events
 from ringserve.detectors.pfrich.safeguards import OFF, Safeguards
+from ringserve.detectors.pfrich.sensor_map import UNIFORM
+from ringserve.detectors.pfrich.signature import SIGNATURE
 from ringserve.detectors.pfrich.simulation import covering, simulate
 from ringserve.export.expected import Expectation
 from ringserve.export.gpu import GpuOptions, TorchNetwork, write_gpu_bundle
@@ -87,7 +92,10 @@ def write_model(
             f"the XGBoost model has {classes.shape[1]} classes, and --species names "
             f"{len(model.species)}: {' '.join(model.species)}"
         )
-    source = _source(model, encoder_graph)
+    source, events = _source(model, encoder_graph), reference_events(model.detector)
+    if expectation:
+        errors = _rounding_errors(model, source, events)
+        model = replace(model, trees=splits.lowered(model.trees, model.features, errors))
     files = {
         ENCODER: source.graph,
         TREES: trees_to_onnx(model.trees),
@@ -107,7 +115,6 @@ def write_model(
     manifest = Manifest(
         "pfrich", plain(model.detector), plain(settings), provenance=versions | (provenance or {})
     )
-    events = reference_events(model.detector)
     missing = (0, 0), (0, len(model.track_columns))
     events["tracks"] = np.pad(events["tracks"], missing, constant_values=np.nan)
 
@@ -155,6 +162,14 @@ def _source(model: Model, graph: bytes | None) -> _Source:
         torch_encoder.rebuildable(model.encoder),
         {"torch": torch_encoder.VERSION},
     )
+
+
+def _rounding_errors(model: Model, source: _Source, events: Arrays) -> Floats:
+    batch = validate(SIGNATURE, {name: events[name] for name in SIGNATURE.arrays})
+    method = CommonSettings(image=model.image).method(model.detector)
+    served = Encoder(source.graph, CpuEngine(source.graph), model.image.image_size)
+    images = reconstruct(method, UNIFORM, batch).features.images
+    return splits.rounding_errors(served, source.embed, images)
 
 
 def feature_importance(trees: xgboost.Booster, features: Sequence[str]) -> dict[str, float]:

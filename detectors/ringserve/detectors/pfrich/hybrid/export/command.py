@@ -15,6 +15,7 @@ from ringserve.detectors.pfrich.hybrid.export.conventions import conventions
 from ringserve.detectors.pfrich.hybrid.export.onnx_encoder import embedding_width, read_encoder
 from ringserve.detectors.pfrich.hybrid.pipeline import PfrichPipeline
 from ringserve.detectors.pfrich.images import ImageRecipe
+from ringserve.detectors.pfrich.safeguards import OFF, Safeguards
 from ringserve.detectors.pfrich.signature import TRACK_COLUMNS, with_track_columns
 from ringserve.detectors.pfrich.simulation import covering, simulate
 from ringserve.export.expected import Expect, Expectation
@@ -58,6 +59,7 @@ class Settings:
     share_below_threshold: bool = setting(False, "Give equal shares to species that make no light")
     image: ImageRecipe = field(default_factory=ImageRecipe)
     detector: Detector = field(default_factory=Detector)
+    safeguards: Safeguards = field(default_factory=lambda: OFF)
     gpu: GpuOptions = section(GpuOptions, "GPU")
 
     def __post_init__(self) -> None:
@@ -101,6 +103,7 @@ def export(settings: Settings, destination: Destination) -> Path:
         settings.image,
         settings.share_below_threshold,
         track_columns=own,
+        safeguards=settings.safeguards,
     )
     class_order = "list the trees' classes in --species from label 0 up"
     folder = write_model(

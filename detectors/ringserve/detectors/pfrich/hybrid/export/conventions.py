@@ -34,9 +34,11 @@ def conventions(pipeline: PfrichPipeline) -> Iterator[Convention]:
 
 def _other_classifiers(pipeline: PfrichPipeline) -> Iterator[Convention]:
     settings = pipeline.settings
-    share = not settings.share_below_threshold
+    share, fit = not settings.share_below_threshold, not settings.safeguards.fit_start_time
+    safeguards = replace(settings.safeguards, fit_start_time=fit)
     changed = {
-        _option("share_below_threshold", share): replace(settings, share_below_threshold=share)
+        _option("share_below_threshold", share): replace(settings, share_below_threshold=share),
+        _option("fit_start_time", fit): replace(settings, safeguards=safeguards),
     }
     embedding = [name for name in settings.features if name.startswith("cnn_")]
     rest = [name for name in settings.features if name not in embedding]
