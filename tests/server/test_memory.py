@@ -106,13 +106,21 @@ def test_a_caller_that_stalls_loses_its_room_only_when_others_want_it():
     call = Http2Call(connection, 1, {b"content-type": b"application/grpc"})
     call.open(Method(lambda _: handler))
     call.receive(framed(bytes(8 * MIB))[:100], ended=False)
-    call.inspect(0, memory_wanted=True)
-    call.receive(bytes(2 * MIB), ended=False)
-    for now, wanted in [(11, True), (20, True), (99, False)]:
-        call.inspect(now, wanted)
-    assert (ended, memory.used > 8 * MIB) == ([], True)
-    call.inspect(99, memory_wanted=True)
-    assert ([type(error) for error in ended], memory.used) == ([StalledError], 0)
+
+    def inspect(*times):
+        for now in times:
+            call.inspect(now, memory.jammed(now))
+        return [type(error) for error in ended]
+
+    async def run():
+        assert inspect(0, 99) == []
+        granted = Lease().move(memory.arriving, 10 * MIB)
+        assert inspect(100, 104) == []
+        call.receive(bytes(2 * MIB), ended=False)
+        assert inspect(106, 115) == []
+        assert (inspect(117), granted.done()) == ([StalledError], True)
+
+    asyncio.run(run())
 
 
 @pytest.mark.parametrize(("protocol", "hits"), [("ringserve", 400_000), ("triton", 100_000)])

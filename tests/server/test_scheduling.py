@@ -125,6 +125,12 @@ def test_a_busy_model_holds_up_neither_the_loop_nor_another_model(fake_server):
         assert marks(client.identify("other", **request(5))) == [5]
 
 
+def test_a_long_batch_holds_up_no_call_while_a_thread_is_free(serve_fake):
+    server = serve_fake("--threads", 2)
+    with busy(server, seconds=1000), Client(server.address) as client:
+        assert marks(client.identify("fake", **request(5), timeout=60)) == [5]
+
+
 def test_a_large_request_is_run_in_parts_and_joined_in_order(fake_server):
     counts = {"hit_counts": [0] * 4, "track_counts": [1] * 4}
     with Client(fake_server.address) as client, Gate() as gate:

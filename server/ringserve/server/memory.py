@@ -18,6 +18,7 @@ from ringserve.server.protocols.parsing import LARGE_BYTES
 
 # What a call holds besides its bytes, so that a flood of empty requests is bounded too.
 _CALL_BYTES = 4 << 10
+_JAMMED_S = 5.0
 
 
 class Share:
@@ -27,6 +28,14 @@ class Share:
         self.limit = limit
         self.used = 0
         self.line: OrderedDict[Lease, asyncio.Future[None]] = OrderedDict()
+        self._head: Lease | None = None
+        self._head_since = 0.0
+
+    def is_jammed(self, now: float) -> bool:
+        """Whether its line has stood still for long. It must be asked now and then."""
+        if (head := next(iter(self.line), None)) is not self._head:
+            self._head, self._head_since = head, now
+        return head is not None and now - self._head_since > _JAMMED_S
 
     def fits(self, nbytes: int) -> bool:
         return not self.used or self.used + nbytes <= self.limit
@@ -98,6 +107,11 @@ class MemoryBudget:
 
     def share_for(self, message_bytes: int) -> Share:
         return self.arriving if message_bytes > LARGE_BYTES else self.small
+
+    def jammed(self, now: float) -> list[Share]:
+        """The shares in which a caller that stalls harms others."""
+        stuck = [share for share in self._shares if share.is_jammed(now)]
+        return [*stuck, self.small] if self.exhausted else stuck
 
     @property
     def used(self) -> int:

@@ -97,7 +97,9 @@ class Batcher:
         queue, wanted = self.queue, self.queue.depth
         queue.just_run = 0.0
         if wanted and not self._pipeline.offloaded:
-            wanted = int(queue.cost * self._costs.running.seconds / _THREAD_S) or not self._awake
+            worth_a_thread = _THREAD_S / self._costs.running.seconds
+            soon_free = self._awake and sum(queue.running) < worth_a_thread
+            wanted = int(queue.cost / worth_a_thread) or not soon_free
         for _ in range(min(wanted, self._threads - self._awake)):
             self._awake += 1
             self._pool.submit(self._work, asyncio.get_running_loop())
@@ -126,21 +128,27 @@ class Batcher:
             job.end(DeadlineExceededError(f"refused: {waited}, too little time is left; {remedy}"))
         for done in executions:
             if isinstance(done.outcome, RingserveError):
-                self._stats.busy_s += done.seconds
                 done.parts[0].job.end(done.outcome)
                 self.withdraw(done.parts[0].job)
-                continue
-            self._stats.count_batch(done.events, done.seconds, done.outputs, done.trace)
-            cost = 0.0
-            for part, answer in zip(done.parts, done.outcome, strict=True):
-                cost += part.cost
-                part.job.answer(part, answer)
-            since, now = max(self._last_settled, done.parts[0].job.arrived), self._clock()
-            self._costs.running.observe(cost, done.seconds)
-            self._costs.draining.observe(cost, now - since)
-            self._last_settled = now
+            else:
+                for part, answer in zip(done.parts, done.outcome, strict=True):
+                    part.job.answer(part, answer)
         if self.queue.depth:
             self._dispatch_soon()
+        # Last, so that outputs which cannot be counted leave nobody waiting.
+        for done in executions:
+            self._learn_from(done)
+
+    def _learn_from(self, done: Execution) -> None:
+        if isinstance(done.outcome, RingserveError):
+            self._stats.busy_s += done.seconds
+            return
+        cost = sum([part.cost for part in done.parts])
+        since, now = max(self._last_settled, done.parts[0].job.arrived), self._clock()
+        self._costs.running.observe(cost, done.seconds)
+        self._costs.draining.observe(cost, now - since)
+        self._last_settled = now
+        self._stats.count_batch(done.events, done.seconds, done.outputs, done.trace)
 
 
 def give_way() -> None:

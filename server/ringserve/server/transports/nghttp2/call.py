@@ -7,7 +7,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from ringserve.batch import DeadlineExceededError, RingserveError
-from ringserve.server.memory import Lease
+from ringserve.server.memory import Lease, Share
 from ringserve.server.protocols.parsing import LARGE_BYTES
 from ringserve.server.transports.interface import Call, Handler, Message, Method, kept
 from ringserve.server.transports.nghttp2 import framing
@@ -161,7 +161,7 @@ class Http2Call(Call):
         self.read_on()
         return bool(ends)
 
-    def inspect(self, now: float, memory_wanted: bool) -> None:
+    def inspect(self, now: float, jammed: list[Share]) -> None:
         """End what has run out of time. This is cheaper than a timer for each call."""
         connection = self._connection
         unsent = connection.unsent(self._stream)
@@ -176,7 +176,7 @@ class Http2Call(Call):
         callers_turn = unsent or (self._lease and not self._waiting)
         if not (callers_turn and self._progress) or moved - self._progress[0] >= _STALL_BYTES:
             self._progress = moved, now
-        elif memory_wanted and now - self._progress[1] > _STALL_S:
+        elif now - self._progress[1] > _STALL_S and any(x.share in jammed for x in self._leases):
             self._evict(unsent)
 
     def _evict(self, unsent: int) -> None:

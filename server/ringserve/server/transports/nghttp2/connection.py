@@ -6,6 +6,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from ringserve.batch import RingserveError
+from ringserve.server.memory import Share
 from ringserve.server.transports.nghttp2.call import FIRST_WINDOW, Http2Call
 from ringserve.server.transports.nghttp2.session import Headers, Session
 from ringserve.server.transports.status import CallerLeftError
@@ -87,7 +88,7 @@ class Connection(Session):
             self._retiring, self._go_away_at = True, monotonic() + _FAREWELL_S
             self.announce_shutdown()
 
-    def inspect(self, now: float, memory_wanted: bool) -> None:
+    def inspect(self, now: float, jammed: list[Share]) -> None:
         if self.closed:
             patience = HANDSHAKE_S if self.blocked else _FAREWELL_S
             self._abort_at = min(self._abort_at, now + patience)
@@ -102,4 +103,4 @@ class Connection(Session):
         if now > self._go_away_at:
             self.on_pong()
         for call in list(self.calls.values()):
-            call.inspect(now, memory_wanted)
+            call.inspect(now, jammed)

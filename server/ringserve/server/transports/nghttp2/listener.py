@@ -125,6 +125,6 @@ class Listener:
     async def _inspect(self) -> None:
         while True:
             await asyncio.sleep(_INSPECTION_S)
-            now, memory_wanted = monotonic(), self.memory.exhausted or self.memory.waiting > 0
+            jammed = self.memory.jammed(now := monotonic())
             for connection in list(self._connections):
-                connection.inspect(now, memory_wanted)
+                connection.inspect(now, jammed)
