@@ -109,7 +109,7 @@ def test_files_on_a_web_server(folder, handler):
         try:
             addresses = [f"{base}/{name}?token=secret" for name in PARTS]
             assert_same(read_events(addresses, RICH1, truth=True), WHOLE)
-            with pytest.raises(UsageError, match=f"^{base}/none.root: ") as caught:
+            with pytest.raises(UsageError, match=f"^{base}/none.root: .*404") as caught:
                 read_events(f"{base}/none.root?token=secret", RICH1)
             assert "secret" not in str(caught.value)
         finally:

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 from functools import partial
 from pathlib import Path
 
@@ -233,6 +234,17 @@ def test_only_a_file_that_is_still_as_we_wrote_it_is_replaced(name, capsys):
     assert capsys.readouterr().err.count("--overwrite") == 2
     assert Path(name).read_bytes() == mine
     assert commands("--overwrite") == [0, 0]
+
+
+def test_a_terminated_job_leaves_no_file(monkeypatch):
+    def simulate(events, seed, settings):
+        if any(Path().glob(".*.partial")):
+            signal.raise_signal(signal.SIGTERM)
+        return {"cells": np.ones((events * 1000, 1), np.float32), "sizes": np.full(events, 1000)}
+
+    monkeypatch.setattr("odd_models.simulate", simulate)
+    assert ringserve("simulate", "scorer", "--events", 5000, "--output", "out.parquet") == 130
+    assert list(Path().iterdir()) == [Path("models")]
 
 
 def tracks(name, kaon, status):

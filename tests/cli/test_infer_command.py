@@ -1,9 +1,6 @@
 """``ringserve simulate`` and ``infer``."""
 
 import json
-import subprocess
-import sys
-import time
 import tracemalloc
 
 import awkward as ak
@@ -109,16 +106,6 @@ def test_a_bad_event_is_named_and_leaves_the_old_output(tmp_path, events, name, 
     assert "in entry 5, hits row 2 has y = nan" in line
     assert (tmp_path / name).read_text() == "earlier"
     assert {path.name for path in tmp_path.iterdir()} == {"in.npz", name}
-
-
-def test_a_terminated_job_leaves_no_file(tmp_path):
-    words = ["simulate", "rich1", "--events", "100000", "--output", tmp_path / "out.parquet"]
-    with subprocess.Popen([sys.executable, "-m", "ringserve.cli", *words]) as job:
-        while job.poll() is None and not any(tmp_path.iterdir()):
-            time.sleep(0.05)
-        job.terminate()
-    assert job.returncode == 130
-    assert not any(tmp_path.iterdir())
 
 
 def test_a_lower_efficiency_keeps_fewer_hits(tmp_path):

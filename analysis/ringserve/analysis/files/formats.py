@@ -1,5 +1,6 @@
 """Tell a file's format from its contents, and turn whatever goes wrong with it into one line."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -7,9 +8,11 @@ from typing import BinaryIO
 
 from ringserve.analysis.files import stamp
 from ringserve.analysis.files.columns import Table
+from ringserve.analysis.files.locations import shown
 from ringserve.batch import RingserveError, UsageError
 
 _MODULE_BY_MAGIC = {b"root": "root", b"PAR1": "parquet", b"PK\x03\x04": "npz", b"PK\x05\x06": "npz"}
+_ANY_ADDRESS = re.compile(r"\w+://\S+")
 
 
 def open_table(file: BinaryIO, tree: str | None, verify: bool = False) -> Table:
@@ -34,10 +37,12 @@ def blaming(name: str, fault: str = "it is truncated or damaged") -> Iterator[No
         raise UsageError(f"{name}: {error}") from error
     except (ImportError, MemoryError):
         raise
-    except FileNotFoundError as error:
-        problem = f"it cannot be reached ({type(error.__cause__).__name__})"
-        raise UsageError(f"{name}: {problem if error.__cause__ else 'no such file'}") from error
     except Exception as error:
-        # Each library has its own errors for bad bytes, and some have many lines.
-        reason = ascii(" ".join(str(error).split())[:200])[1:-1] or type(error).__name__
+        # fsspec calls every failed request a missing file, with what happened as the cause.
+        cause = error.__cause__ if isinstance(error, FileNotFoundError) else error
+        if cause is None:
+            raise UsageError(f"{name}: no such file") from error
+        # Each library has its own errors. Some have many lines, or the token of an address.
+        text = " ".join(_ANY_ADDRESS.sub(lambda found: shown(found[0]), str(cause)).split())
+        reason = ascii(text[:200])[1:-1] or type(cause).__name__
         raise UsageError(f"{name}: {fault} ({reason})") from error

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
@@ -150,8 +151,9 @@ def version_of(location: str) -> str:
     if is_address(location):
         system, path = _file_system(location)
         facts = system.info(path)
-        telling = ("size", "mtime", "created", "ETag", "Last-Modified", "LastModified")
-        return repr([facts.get(name) for name in telling])
+        marks = [facts.get(name) for name in ("mtime", "ETag", "Last-Modified", "LastModified")]
+        # Its size alone does not show that a file is the same.
+        return repr([facts.get("size"), *marks]) if any(marks) else uuid.uuid4().hex
     status = Path(location).stat()
     return repr([status.st_size, status.st_mtime_ns])
 
