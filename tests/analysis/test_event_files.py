@@ -208,6 +208,13 @@ def test_no_zeroed_block_changes_the_events_unnoticed(tmp_path, name):
     assert refused >= 10
 
 
+def test_a_root_file_that_somebody_added_to_is_still_read(tmp_path):
+    path = write(tmp_path, "tree.root")
+    with uproot.update(path) as file:
+        file["remark"] = "mine"
+    assert_same(read_events(path, RICH1, truth=True), EVENTS)
+
+
 @pytest.mark.parametrize("name", FORMATS[:2])
 def test_other_programs_notice_damage_to_our_root_files(tmp_path, name):
     events = events_of([20_000], [1])

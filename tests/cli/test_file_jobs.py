@@ -146,6 +146,15 @@ def test_a_folder_never_loses_an_input_or_another_inputs_answers(capsys):
     assert answers("out/events.npz")["score"] == [4]
 
 
+def test_outputs_inside_the_folder_of_inputs_are_not_taken_for_inputs(capsys):
+    table("in/1.parquet", [[1.0]])
+    assert infer("in", output="in/out") == infer("in", output="in/out") == 0
+    assert "Skipped 1 of the files" in capsys.readouterr().out
+    for address in ("root://127.0.0.1//out.root", "root://127.0.0.1//out/"):
+        assert infer("in/1.parquet", output=address) == 1
+        assert "cannot be an address" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("fatal", [False, True])
 def test_jobs_share_the_files_and_a_dead_one_fails_only_its_own(monkeypatch, capsys, fatal):
     os.mkfifo("meeting")

@@ -59,6 +59,8 @@ class Decoder:
             for name in expression.names
         }
         self._run = _run_branch(layout, table) if wanted.runs else None
+        self.left_out: dict[str, str] = {}
+        """The identifiers that cannot be carried along, each with the reason."""
         self._kept = {} if wanted.keep is None else self._to_keep(table, wanted.keep)
         read = [each.branch for each in self._variables.values() if isinstance(each, Source)]
         self._others = {*self._kept, *read, *filter(None, [self._run])}
@@ -103,7 +105,9 @@ class Decoder:
                 identifiers.matching(table, patterns),
             )
         )
-        return identifiers.survey(table, found, asked, anchor=self._members[rows][0])
+        kept, broken = identifiers.survey(table, found, asked, anchor=self._members[rows][0])
+        self.left_out = identifiers.unusable(table, rows) | dict.fromkeys(broken, "cannot be read")
+        return kept
 
     def align(self, raw: Block, first: int) -> Block:
         """Give every input's columns their counts, and check that they agree on them."""

@@ -22,8 +22,7 @@ def open_table(file: BinaryIO, tree: str | None, verify: bool = False) -> Table:
     if magic not in _MODULE_BY_MAGIC:
         raise UsageError("it is not a ROOT, Parquet or .npz file" if magic else "it is empty")
     table: Table = import_module(f"{__package__}.{_MODULE_BY_MAGIC[magic]}").Table(file, tree)
-    # The other formats have checksums of their own on all their data.
-    if verify and magic == b"root" and stamp.state(file, table.note) == "damaged":
+    if verify and stamp.state(file, table.note) == "damaged":
         raise ValueError("it does not match the checksum that it was written with")
     return table
 

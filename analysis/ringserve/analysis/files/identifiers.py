@@ -1,7 +1,6 @@
 """The branches that say which event or track a row is, and are copied beside the answers."""
 
 import fnmatch
-import logging
 import re
 from collections.abc import Iterable
 
@@ -50,9 +49,6 @@ def names_row(name: str, rows: str) -> bool:
 
 def candidates(table: Table, rows: str) -> list[str]:
     """The branches that are identifiers by their name and type."""
-    for name, reason in table.unreadable.items():
-        if names_event(name) or names_row(name, rows):
-            leave_out(name, reason)
     # uproot, and so ringserve, name a counter after its list.
     lists = [name for name, field in table.fields.items() if field.depth]
     counters = {prefix + name for name in lists for prefix in ("n", "n_")}
@@ -63,6 +59,11 @@ def candidates(table: Table, rows: str) -> list[str]:
         or (depth == 0 and any(map(_OF_THE_EVENT.fullmatch, _words(name))) and dtype.kind == "f")
         or (depth < 2 and (names_event(name) or names_row(name, rows)))
     ]
+
+
+def unusable(table: Table, rows: str) -> dict[str, str]:
+    """The branches that are identifiers by their name and cannot be used, each with the reason."""
+    return {n: why for n, why in table.unreadable.items() if names_event(n) or names_row(n, rows)}
 
 
 def matching(table: Table, patterns: Iterable[str]) -> list[str]:
@@ -79,24 +80,26 @@ def matching(table: Table, patterns: Iterable[str]) -> list[str]:
     return kept
 
 
-def survey(table: Table, found: list[str], asked: list[str], anchor: str) -> dict[str, bool]:
+def survey(
+    table: Table, found: list[str], asked: list[str], anchor: str
+) -> tuple[dict[str, bool], list[str]]:
     """The branches to copy, each with whether it has nulls, which an output must know at its start.
 
-    Of those that were only ``found``, one that cannot be read is left out. So is a list that goes
-    with neither the events nor the rows of the branch ``anchor``, such as each hit's track.
+    Of those that were only ``found``, any that cannot be read are returned apart. A list that goes
+    with neither the events nor the rows of ``anchor``, such as each hit's track, is left out.
     """
     try:
-        return _survey(table, found, asked, anchor)
+        return _survey(table, found, asked, anchor), []
     except MemoryError:
         raise
     except Exception:
-        usable = _survey(table, [], asked, anchor)
+        usable, broken = _survey(table, [], asked, anchor), []
     for name in found:
         try:
             usable |= _survey(table, [name], [], anchor)
         except Exception:
-            leave_out(name, "cannot be read")
-    return usable
+            broken.append(name)
+    return usable, broken
 
 
 def _survey(table: Table, found: list[str], asked: list[str], anchor: str) -> dict[str, bool]:
@@ -113,9 +116,3 @@ def _survey(table: Table, found: list[str], asked: list[str], anchor: str) -> di
             if not fits.all():
                 unrelated.add(name)
     return {name: nulls for name, nulls in has_nulls.items() if name not in unrelated}
-
-
-def leave_out(name: str, reason: str) -> None:
-    logging.getLogger(__name__).warning(
-        f"warning: {quoted(name)} is not copied to the output, as it {reason}"
-    )

@@ -126,7 +126,7 @@ def _anchored(entry: str, listing: Path, line: int) -> str:
 
 
 def _file_system(address: str) -> tuple[Any, str]:
-    from fsspec.core import url_to_fs  # type: ignore[import-untyped, unused-ignore]
+    from fsspec.core import url_to_fs
 
     try:
         system, path = url_to_fs(address)

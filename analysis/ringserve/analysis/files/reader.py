@@ -1,5 +1,6 @@
 """From a file of any format to chunks of the arrays that a model takes."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -21,7 +22,7 @@ from ringserve.analysis.files.columns import (
 from ringserve.analysis.files.decoding import Decoder, Wanted
 from ringserve.analysis.files.formats import blaming, open_table
 from ringserve.analysis.files.layout import Layout, check_names
-from ringserve.batch import Ints, Signature, UsageError
+from ringserve.batch import Ints, Signature, UsageError, quoted
 
 # Within a server's default limit, so that a chunk can be one request.
 CHUNK_EVENTS = 4096
@@ -82,6 +83,10 @@ class EventFile:
             # A skim that nothing passed may have lost its branches along with its entries.
             if table.events:
                 self._decoder = Decoder(signature, self._layout, table, self._wanted)
+                for name, reason in self._decoder.left_out.items():
+                    logging.getLogger(__name__).warning(
+                        f"warning: {self.name}: {quoted(name)} is not copied, as it {reason}"
+                    )
                 limit = self._layout.entries
                 self.events = table.events if limit is None else max(min(table.events, limit), 0)
             elif keep is not None:

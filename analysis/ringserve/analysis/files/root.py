@@ -41,8 +41,7 @@ class Table:
         directory = uproot.open(file, array_cache=None, use_threads=False)
         if size < directory.file.fEND:
             raise ValueError(f"it has {size:,} of its {directory.file.fEND:,} bytes")
-        stamped = directory.classnames(recursive=False, cycle=False).get(NOTE) == "TObjString"
-        self.note = str(directory[NOTE]) if stamped else ""
+        self.note = _note(directory)
         self._tree = directory[_choose(directory, tree)]
         self._is_rntuple = isinstance(self._tree, uproot.behaviors.RNTuple.RNTuple)
         self.events: int | None = int(self._tree.num_entries)
@@ -128,6 +127,16 @@ class Table:
         """Runs of neighbouring baskets that hold about one block between them."""
         costs = np.diff(edges) * values / max(edges[-1], 1)
         return pairwise(edges[index] for index in edges_within(costs, BLOCK_VALUES))
+
+
+def _note(directory: Any) -> str:
+    """The stamp, unless somebody has added to the file, which need not change its size."""
+    kinds = directory.classnames(recursive=False)
+    if kinds.pop(f"{NOTE};1", None) != "TObjString" or list(kinds) != [f"{TREE};1"]:
+        return ""
+    if not (note := str(directory[NOTE])) or "\0" in note:
+        raise ValueError("its stamp has been wiped")
+    return note
 
 
 def _choose(directory: Any, wanted: str | None) -> str:

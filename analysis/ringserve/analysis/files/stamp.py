@@ -5,7 +5,6 @@ pandas do, or a file that somebody added to, no longer counts as ringserve's own
 """
 
 import json
-import mmap
 import os
 import re
 import secrets
@@ -28,8 +27,8 @@ def unsealed(facts: Mapping[str, Any]) -> str:
 def seal(path: Path, note: str) -> None:
     """Put the finished file's size and checksum into its stamp ``note``."""
     with path.open("r+b") as file:
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-            place, size = contents.rfind(facts_in(note)["seal"].encode()), len(contents)
+        size = file.seek(0, os.SEEK_END)
+        place = _find(file, size, facts_in(note)["seal"].encode())
         checksum = _checksum(file, place)
         file.seek(place)
         file.write(f"{place:012x}-{size:012x}-{checksum:08x}".encode())
@@ -56,6 +55,14 @@ def state(file: BinaryIO, note: str) -> Literal["intact", "damaged", "foreign"]:
     if file.read(_SEAL_BYTES) != match[0].encode():
         return "foreign"
     return "intact" if _checksum(file, place) == checksum else "damaged"
+
+
+def _find(file: BinaryIO, size: int, text: bytes) -> int:
+    for start in reversed(range(0, size, _READ_BYTES)):
+        file.seek(start)
+        if (place := file.read(_READ_BYTES + len(text)).find(text)) >= 0:
+            return start + place
+    raise AssertionError("the stamp was not stored as it was given")
 
 
 def _checksum(file: BinaryIO, place: int) -> int:

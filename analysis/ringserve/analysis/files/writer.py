@@ -15,18 +15,25 @@ from ringserve.analysis.files import stamp
 from ringserve.analysis.files.chunk import WEIGHT, judged_rows
 from ringserve.analysis.files.columns import Block, Column, regroup
 from ringserve.analysis.files.formats import blaming, open_table
-from ringserve.analysis.files.locations import FORMAT_BY_SUFFIX, Location
+from ringserve.analysis.files.locations import FORMAT_BY_SUFFIX, Location, is_address
 from ringserve.batch import Arrays, Input, Ints, Output, Signature, UsageError
 
 
 def check_output(path: Path, inputs: Iterable[Location] = ()) -> None:
     """Refuse a path that cannot be written without harm, before any work is done."""
+    check_local(path)
     # Resolved as `whole` does, which gets through a folder that is not there yet.
     target = path.resolve()
     if target.exists() and not target.is_file():
         raise UsageError(f"{path} is not a regular file; name a file to write")
     if target.exists() and identity(target) in map(identity, inputs):
         raise UsageError(f"{path} is the input; write to another file")
+
+
+def check_local(path: Path) -> None:
+    """As a path, an address would make folders here with its name."""
+    if is_address(str(path).replace(":/", "://", 1)):
+        raise UsageError("an output cannot be an address; write it here, and copy it afterwards")
 
 
 def identity(location: Location) -> tuple[int, int] | None:

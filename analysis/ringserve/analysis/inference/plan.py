@@ -7,7 +7,13 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from ringserve.analysis.files import check_output, locations, write_columns
-from ringserve.analysis.files.writer import check_replaceable, identity, output_format
+from ringserve.analysis.files.writer import (
+    check_local,
+    check_replaceable,
+    identity,
+    output_format,
+    stamp_of,
+)
 from ringserve.analysis.inference import parts
 from ringserve.analysis.inference.output import provenance
 from ringserve.analysis.inference.task import Outcome, Recipe, Task
@@ -48,9 +54,11 @@ def into_a_folder(
     files: Sequence[str], folder: Path, suffix: str | None, recipe: Recipe
 ) -> list[Task]:
     """Each output has its input's name, and its input's format unless ``suffix`` gives one."""
+    check_local(folder)
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is not a folder")
-    files = list(dict.fromkeys(files))
+    # A folder of inputs may hold the folder of outputs.
+    files = [file for file in dict.fromkeys(files) if not _is_output_in(folder, file)] or files
     paths = [locations.as_path(file) for file in files]
     names = [_renamed(PurePosixPath(path.name), suffix) for path in paths]
     # Grid jobs give every file the same name, in a folder of its own.
@@ -71,6 +79,11 @@ def into_a_folder(
         Task(file, folder / name, "among many", recipe)
         for file, name in zip(files, names, strict=True)
     ]
+
+
+def _is_output_in(folder: Path, file: str) -> bool:
+    inside = Path(file).resolve().is_relative_to(folder.resolve())
+    return inside and "work" in (stamp_of(Path(file)) or {})
 
 
 def _renamed(path: PurePosixPath, suffix: str | None) -> PurePosixPath:
