@@ -10,16 +10,12 @@ import numpy as np
 from ringserve.batch import Floats, Ints
 from ringserve.detectors.meg2.arcs import (
     ARC_FEATURES,
-    AROUND,
-    BELIEF,
     DIRECTIONS,
-    DRIFT,
-    OUTWARD,
     PAIR,
-    SHARPNESS,
-    TOLERANCE,
-    TOLERANCE_PER_MM,
+    ROAD_TOP,
     bump,
+    list_pair,
+    term,
     weigh_arcs,
 )
 from ringserve.detectors.meg2.features import HIT_FEATURES, PHI, Candidates
@@ -29,6 +25,7 @@ from ringserve.jit.vectors import (
     WIDTH,
     Vec16,
     absolute,
+    aligned,
     at_least,
     blocks_of,
     full,
@@ -114,7 +111,7 @@ def reach(chamber: Chamber, starts: Ints, own: Floats, crossing: np.bool_) -> tu
 def same_view(
     chamber: Chamber,
     hits: Candidates,
-    span: tuple[int, int],
+    reached: Ints,
     own: Floats,
     counts: Floats,
     pairs: Floats,
@@ -124,7 +121,7 @@ def same_view(
     turn = load(own, LEAN) * z
     stretch = sqrt(1.0 + turn * turn)
     weight, z_sum = full(0.5), full(0.0)
-    for j in range(span[0], span[1]):
+    for place, j in enumerate(reached):
         dz, dk, layers = hits.z[j] - z, hits.k[j] - load(own, K), hits.layer[j] - load(own, LAYER)
         belief = in_reach(own, j, hits.belief[j] * bump(dz * (1 / Z_REACH)))
         belief = if_below(0.0, absolute(j - load(own, INDEX)), belief)
@@ -148,18 +145,15 @@ def same_view(
         rise = radius - chamber.radii[0] - load(own, RADIUS)
         x = stretch * (rise - 0.5 * radius * angle * angle)
         y = stretch * radius * angle * (1.0 - angle * angle * (1 / 6))
-        row = (j - span[0]) * PAIR
-        store(pairs, row + OUTWARD, x)
-        store(pairs, row + AROUND, y)
-        store(pairs, row + DRIFT, chamber.drift_speed * (hits.time[j] + FLIGHT_NS))
-        store(pairs, row + SHARPNESS, 1.0 / (TOLERANCE + TOLERANCE_PER_MM * sqrt(x * x + y * y)))
-        store(pairs, row + BELIEF, if_below(0.0, absolute(layers) + absolute(dk), belief))
+        drift = chamber.drift_speed * (hits.time[j] + FLIGHT_NS)
+        belief = if_below(0.0, absolute(layers) + absolute(dk), belief)
+        list_pair(pairs, place * PAIR, x, y, drift, belief)
     store(own, ROUGH_Z, z + z_sum / weight)
 
 
 @step_kernel
 def other_view(
-    chamber: Chamber, hits: Candidates, span: tuple[int, int], own: Floats, counts: Floats
+    chamber: Chamber, hits: Candidates, reached: Ints, own: Floats, counts: Floats
 ) -> None:
     """Count the hits whose wires cross near `ROUGH_Z`, and find z there and its slant.
 
@@ -168,7 +162,7 @@ def other_view(
     lean, rough_z = load(own, LEAN), load(own, ROUGH_Z)
     length, weight = 1.0 / lean, full(0.2)
     z_sum = slant = balance = full(0.0)
-    for j in range(span[0], span[1]):
+    for j in reached:
         half = 0.5 * chamber.pitch * (load(own, K) - hits.k[j])
         layers, square = hits.layer[j] - load(own, LAYER), half * half
         crossing = half * (1.0 + square * (1 / 3 + square * (2 / 15))) * length
@@ -207,11 +201,12 @@ def describe_neighbours(
 ) -> None:
     """Fill the `NEIGHBOUR_FEATURES`, but for the log odds, of the first ``count`` hits."""
     starts = slot_starts(chamber, hits.layer, hits.k, count)
-    memory = blocks_of(OWN + COUNTS + count * PAIR)
-    own, counts, pairs = memory[:OWN], memory[OWN : OWN + COUNTS], memory[OWN + COUNTS :]
+    own, counts, pairs = blocks_of(OWN), blocks_of(COUNTS), aligned(count * PAIR)
     neighbours, directions = np.empty(count, np.int64), DIRECTIONS.copy()
-    total = 0.0
+    # Many hits are too faint to count as anyone's neighbour. ``before[i]`` of the others precede i.
+    believed, before, total = np.empty(count, np.int64), np.zeros(count + 1, np.int64), 0.0
     for i in range(count):
+        believed[before[i]], before[i + 1] = i, before[i] + (hits.belief[i] > 0)
         total += hits.belief[i]
     for first in range(0, count, WIDTH):
         for lane in range(WIDTH):
@@ -223,19 +218,20 @@ def describe_neighbours(
             own[LEAN, lane], own[INDEX, lane] = stereo_sign(layer) * chamber.twist_per_mm, i
         for place in range(COUNTS):
             store(counts, place, 0.0)
-        span = reach(chamber, starts, own, np.bool_(False))
-        same_view(chamber, hits, span, own, counts, pairs)
+        low, high = reach(chamber, starts, own, np.bool_(False))
+        same_view(chamber, hits, believed[before[low] : before[high]], own, counts, pairs)
         for i in range(first, min(first + WIDTH, count)):
             lane, found = i - first, 0
             # No branch: which neighbours count is too random for the processor to predict.
-            for j in range(int(own[FIRST, lane]), int(own[LAST, lane])):
-                row = neighbours[found] = (j - span[0]) * PAIR
-                found += pairs[row + BELIEF, lane] > 0
+            for place in range(before[int(own[FIRST, lane])], before[int(own[LAST, lane])]):
+                at = neighbours[found] = (place - before[low]) * PAIR * WIDTH + lane
+                found += term(pairs, at, ROAD_TOP) > 0
             drift = chamber.drift_speed * (hits.time[i] + FLIGHT_NS)
             radius = TURN_RADIUS + TURN_RADIUS_PER_Z * abs(hits.z[i])
-            arcs = weigh_arcs(pairs, lane, neighbours[:found], drift, radius, directions)
+            arcs = weigh_arcs(pairs, neighbours[:found], drift, radius, directions)
             for place in range(len(arcs)):
                 columns[FIRST_ARC + place, i] = arcs[place]
             columns[TOTAL_BELIEF, i] = 2 * total / (total + 50) - 1
-        other_view(chamber, hits, reach(chamber, starts, own, np.bool_(True)), own, counts)
+        low, high = reach(chamber, starts, own, np.bool_(True))
+        other_view(chamber, hits, believed[before[low] : before[high]], own, counts)
         write_block(side, own, counts, columns, first // WIDTH)
