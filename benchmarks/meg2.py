@@ -20,11 +20,12 @@ from ringserve.bench.table import table
 from ringserve.bench.timing import median_seconds
 from ringserve.bench.workload import requests_of
 from ringserve.client import Client
+from ringserve.detectors.meg2.faults import Faults
 from ringserve.detectors.meg2.geometry import Detector
 from ringserve.detectors.meg2.padding import Padder
 from ringserve.detectors.meg2.selector import Selector
 from ringserve.detectors.meg2.signature import MAX_HITS, SIGNATURE
-from ringserve.detectors.meg2.simulation import Settings, simulate
+from ringserve.detectors.meg2.simulation import Response, Settings, simulate
 from ringserve.detectors.meg2.transformer.export.bundle import write_untrained
 from ringserve.detectors.meg2.transformer.stored import NETWORK, read_selector
 from ringserve.detectors.meg2.transformer.train.baseline import Baseline
@@ -53,6 +54,25 @@ def physics(client: Client, sources: dict[str, Request]) -> None:
             (reply.probabilities[:, 1:].argmax(axis=1) + 1 == label)[is_signal].mean(),
         )
         rows.append([name, *(f"{figure:.2%}" for figure in figures)])
+    print(table(rows))
+
+
+def faults(client: Client) -> None:
+    """The default mask on chambers that are not ideal."""
+    coarse = simulate(SAMPLES, 4, Settings(response=Response(z_resolution=200)))
+    worn = simulate(SAMPLES, 5, Settings(faults=Faults(0.15, 10.0, 3.0)))
+    cases: dict[str, tuple[Arrays, dict[str, float] | None]] = {
+        "z to 200 mm": (coarse, None),
+        "z to 200 mm, stated": (coarse, {"z_resolution": 200}),
+        "15% dead wires, 10 ± 3 ns late": (worn, None),
+        "pileup 500": (simulate(SAMPLES // 10, 6, Settings(500.0)), None),
+    }
+    rows = [["chamber", "mask keeps", "mask rejects"]]
+    for name, (samples, conditions) in cases.items():
+        request: Request = {n: samples[n] for n in SIGNATURE.arrays}
+        mask = client.run("meg2", conditions=conditions, **request)["mask"]
+        is_signal = samples["label"] > 0
+        rows.append([name, f"{mask[is_signal].mean():.2%}", f"{1 - mask[~is_signal].mean():.2%}"])
     print(table(rows))
 
 
@@ -115,7 +135,7 @@ def speed(client: Client, paper: Path, samples: Arrays) -> None:
 
 
 def exported(folder: Path) -> Path:
-    """Export raises unless the graph, and then the whole pipeline, give torch's numbers."""
+    """Export raises unless the graph gives torch's numbers."""
     path = write_untrained(Destination(folder, "paper"))
     print("The paper-size network exports, and agrees with torch to 1e-4")
     return path
@@ -141,6 +161,7 @@ def main() -> None:
         if args.only != "speed":
             busy = simulate(SAMPLES, 2, Settings(80.0))
             physics(client, {name: samples, "simulated, pileup 80": busy})
+            faults(client)
             invariance(client, requests_of("meg2", samples)[:400])
         if args.only != "physics":
             paper = args.paper or exported(Path(folder))

@@ -67,14 +67,14 @@ def check_labels(samples: Arrays) -> None:
         )
 
 
-def quantiles(values: NDArray[Any], weights: Floats, shares: ArrayLike) -> NDArray[np.float64]:
-    """For each share, the highest value that has so much of the weight at or above it.
+def quantiles(values: NDArray[Any], weights: Floats, fractions: ArrayLike) -> NDArray[np.float64]:
+    """For each fraction, the highest value that has so much of the weight at or above it.
 
     Unlike NumPy's, it takes negative weights.
     """
     falling = np.argsort(values)[::-1]
     above = np.cumsum(weights[falling], dtype=np.float64)
-    places = np.searchsorted(np.maximum.accumulate(above), np.multiply(shares, above[-1]))
+    places = np.searchsorted(np.maximum.accumulate(above), np.multiply(fractions, above[-1]))
     return np.asarray(values[falling[places]], np.float64)
 
 

@@ -41,7 +41,7 @@ class Thresholds:
     by_z_resolution: tuple[Level, ...] = ()
 
     def __post_init__(self) -> None:
-        lengths = {len(each.probabilities) for each in (self, *self.by_z_resolution)}
+        lengths = {len(self.probabilities), *(len(lv.probabilities) for lv in self.by_z_resolution)}
         if not (_rising(self.efficiencies) and lengths == {len(self.efficiencies)} != {0}):
             raise BundleError("thresholds need rising efficiencies, and one probability for each")
         if not _rising((0, *(level.z_resolution for level in self.by_z_resolution))):

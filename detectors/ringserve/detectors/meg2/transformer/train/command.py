@@ -107,7 +107,7 @@ def train(settings: Settings, data: Arrays | None, destination: Destination) -> 
     shared = (
         plan.tracks, settings.round_steps, settings.round_loss, settings.validation_samples,
         settings.pileup, settings.seed,
-        *map(astuple, (settings.spread, settings.response, settings.detector)),
+        astuple(settings.spread), astuple(settings.response), astuple(settings.detector),
     )  # fmt: skip
     run = Run(source, settings.seed, destination.checkpoints, recipe_of(shared, data))
     first = run.draw("calibration", 0, min(CALIBRATION_SAMPLES, settings.batch_size * plan.steps))

@@ -55,12 +55,13 @@ def add_round(selector: Selector, run: Run, steps: int, signal_loss: float) -> S
         fresh = run.draw(f"{title}-cut", 0, min(4096, 8 * steps))
         features, is_signal, weights = _hits(selector, fresh)
         signal = log_odds(features[is_signal]).numpy()
-        cut = quantiles(signal, weights[is_signal].numpy(), 1 - signal_loss) - _CUT_MARGIN
+        cut = float(quantiles(signal, weights[is_signal].numpy(), 1 - signal_loss)) - _CUT_MARGIN
         entry, hidden, score = (layer for layer in network if isinstance(layer, nn.Linear))
         entry.weight.div_(spread)
         entry.bias.sub_(entry.weight @ centre)
         unseen = len(ALL_FEATURES) - len(centre)
-        new = (np.pad(_packed(entry), ((0, 0), (0, unseen))), _packed(hidden), _packed(score), cut)
+        widened = np.pad(_packed(entry), ((0, 0), (0, unseen)))
+        new = widened, _packed(hidden), _packed(score), np.array(cut, np.float32)
     earlier = selector.stage if len(selector.stage.cuts) else FirstStage.absent(WIDTH)
     pairs = zip(earlier, new, strict=True)
     stage = FirstStage(*(np.concatenate([old, [added]], dtype=np.float32) for old, added in pairs))
