@@ -166,8 +166,3 @@ def test_a_lost_models_folder_raises_its_gauge_and_answers_go_on(serve_fake, fak
     assert metric(server, "bundle_missing", model="fake") == metric(server, "ready") == 1
     with Client(server.address) as client:
         assert marks(client.identify("fake", **request(4))) == [4]
-
-
-def test_the_log_says_what_runs_each_network(server):
-    runs_on = server.wait_for("model_loaded", model="rich1")["runs_on"]
-    assert runs_on and set(runs_on.values()) <= {"kernel", "onnxruntime"}

@@ -95,10 +95,10 @@ def test_neither_a_running_batch_nor_a_hung_read_holds_up_the_exit(serve_fake, f
 def test_a_first_start_shows_progress_and_leaves_no_compiler_behind(serve, tmp_path):
     environment = {"NUMBA_CACHE_DIR": str(tmp_path)}
     server = serve("--only", "rich1", environment=environment, until="compiling")
-    (compiler,) = children(server.process.pid)
+    compilers = children(server.process.pid)
     assert [http_status(server, path) for path in PROBES[:2]] == [200, 503]
     assert server.stop() == 0
-    assert not Path(f"/proc/{compiler}").exists()
+    assert compilers and not [pid for pid in compilers if Path(f"/proc/{pid}").exists()]
 
 
 def test_idle_connections_cannot_take_the_probes_down(serve, fake_models):

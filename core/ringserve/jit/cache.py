@@ -25,8 +25,8 @@ from ringserve.jit.folders import readable_folders, writable_folder
 
 SUFFIX = ".kernel"
 
-before_compiling: list[Callable[[], object]] = []
-"""Each is called once, when a kernel is missing from the cache, for a chance to put it there."""
+before_compiling: list[Callable[[Path], object]] = []
+"""Each is called once, with the folder that lacks a kernel, for a chance to put it there."""
 after_compiling: list[Callable[[str], object]] = []
 """Each is given the name of every kernel that this process compiles."""
 
@@ -63,7 +63,7 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
         name = self._file_name(sig)
         found = self._read(name)
         if found is None and before_compiling and self._writable:
-            before_compiling.pop()()
+            before_compiling.pop()(self._writable)
             found = self._read(name)
         return found and compiler.CompileResult._rebuild(target_context, *found)
 

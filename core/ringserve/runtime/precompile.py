@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ringserve.jit.cache import after_compiling, before_compiling
+from ringserve.jit.teamwork import share_compiling
 from ringserve.runtime.loading import load
 
 _children: set["subprocess.Popen[str]"] = set()
@@ -20,12 +22,18 @@ _children: set["subprocess.Popen[str]"] = set()
 def compiling_elsewhere(jobs: Callable[[], Sequence[Sequence[Path]]]) -> Iterator[None]:
     """If the block misses a kernel in the cache, children first fill it.
 
-    Each loads the bundles of one job. `after_compiling` hears of their kernels too.
+    Each loads the bundles of one job, and they share the work on any kernel that they meet at once.
+    `after_compiling` hears of their kernels too.
     """
 
-    def fill_cache() -> None:
-        with ThreadPoolExecutor() as threads:
-            list(threads.map(_run_child, jobs()))
+    def fill_cache(folder: Path) -> None:
+        # On a full disk, this process compiles for itself.
+        with (
+            suppress(OSError),
+            tempfile.TemporaryFile(dir=folder) as locks,
+            ThreadPoolExecutor() as threads,
+        ):
+            list(threads.map(lambda bundles: _run_child(bundles, locks.fileno()), jobs()))
 
     before_compiling.append(fill_cache)
     try:
@@ -42,10 +50,12 @@ def stop_compiling() -> None:
         child.wait()
 
 
-def _run_child(bundles: Sequence[Path]) -> None:
-    command = [sys.executable, "-P", "-m", __name__, *map(str, bundles)]
+def _run_child(bundles: Sequence[Path], locks: int) -> None:
+    command = [sys.executable, "-P", "-m", __name__, str(locks), *map(str, bundles)]
     pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=nowhere, text=True) as child:
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=nowhere, text=True, pass_fds=[locks]
+    ) as child:
         _children.add(child)
         for kernel in child.stdout or ():
             for notify in after_compiling:
@@ -63,7 +73,8 @@ if __name__ == "__main__":
     after_compiling.append(lambda kernel: print(kernel, flush=True))
     # The compiler makes millions of objects, and keeps most of them.
     gc.set_threshold(100_000)
-    for folder in sys.argv[1:]:
+    share_compiling(int(sys.argv[1]))
+    for folder in sys.argv[2:]:
         # The parent meets the same fault, and reports it.
         with suppress(Exception):
             load(folder)

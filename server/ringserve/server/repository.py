@@ -156,7 +156,7 @@ class Repository:
                 bundles.append(folder.bundle(path, frozenset()).path)
         orders = [bundles, bundles[::-1]]
         is_first_start = self._settings.workers == 1 and self._loader.starting
-        if is_first_start and len(bundles) > 1 and usable_cores() > 1:
+        if is_first_start and usable_cores() > 1:
             return orders
         return [orders[self._worker % 2]]
 
