@@ -16,7 +16,7 @@ def result():
     truth = (rng.random(len(momenta)) < np.where(momenta < 2, 0.05, 0.6)).astype(np.int64)
     kaon = 1 / (1 + np.exp(-2 * rng.normal(2 * truth - 1)))
     outputs = {"probabilities": np.column_stack([1 - kaon, kaon]), "status": 0 * truth}
-    sample = Sample(truth, np.ones(len(truth)), momenta)
+    sample = Sample(truth, np.ones(len(truth)), np.arange(len(truth)), momenta)
     return judge_identifiers(sample, [outputs], ["pi", "K"], Criteria(bins=(1, 2, 3)))[0]
 
 
@@ -62,16 +62,15 @@ def test_an_error_is_the_spread_of_toys_whose_weights_subtract_a_background():
     for _ in range(400):
         signal, background = rng.poisson(1000), rng.poisson(1000)
         passed = np.append(rng.random(signal) < 0.95, np.zeros(background))
-        rates.append(
-            Rate.among(passed, np.append(np.ones(signal), rng.choice([-1, 1], background)))
-        )
+        weights = np.append(np.ones(signal), rng.choice([-1, 1], background))
+        rates.append(Rate.among(passed, weights, np.arange(len(passed))))
     found = Rate.stack(rates)
     assert found.value.mean() == pytest.approx(0.95, abs=0.005)
     assert found.error.mean() == pytest.approx(found.value.std(), rel=0.1)
 
 
 def test_equal_weights_of_any_size_give_the_unweighted_interval():
-    rate = Rate.among(np.arange(40) < 30, np.full(40, 0.01))
+    rate = Rate.among(np.arange(40) < 30, np.full(40, 0.01), np.arange(40))
     assert (rate.low, rate.high, rate.total) == pytest.approx(
         (*merit.binomial_interval(30, 40), 40)
     )
@@ -94,3 +93,9 @@ def test_a_weight_of_two_is_the_same_row_twice():
     np.testing.assert_allclose(
         weighted, merit.roc(signal.repeat(repeats), background.repeat(repeats))
     )
+
+
+def test_rows_that_fare_alike_in_an_event_count_as_one():
+    passed = np.repeat(np.arange(400) < 200, 25)
+    rate = Rate.among(passed, np.ones(len(passed)), np.repeat(np.arange(400), 25))
+    assert rate.error == pytest.approx(0.5 / np.sqrt(400), rel=1e-3)

@@ -93,3 +93,32 @@ def test_a_mistake_gets_one_line_and_publishes_nothing(
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("model", ["pfrich", "pfrich_likelihood"])
+def test_a_pfrich_finds_its_index_and_its_start_time(tmp_path, model):
+    faults = ["--refractive-index", 1.0425, "--start-time", 0.5]
+    file = simulated(tmp_path / "run.npz", "pfrich", 400, *faults)
+    assert ringserve("calibrate", model, file, "--output", tmp_path, "--hold", "sensor_map") == 0
+    found = constants(tmp_path / model)
+    for name, true in (("refractive_index", 1.0425), ("start_time", 0.5)):
+        assert found[name]["value"] == pytest.approx(true, abs=4 * found[name]["error"])
+        assert 20 * found[name]["error"] < true - found[name]["before"]
+
+
+def test_the_yolo_networks_are_all_carried_over(tmp_path, thin_gas):
+    assert ringserve("calibrate", "rich1_yolo", thin_gas / "102.npz", "--output", tmp_path) == 0
+    old, new = (load(m).bundle.manifest.files for m in ("rich1_yolo", tmp_path / "rich1_yolo"))
+    assert {name for name in old if old[name] != new[name]} <= {"reference.npz"}
+    index = constants(tmp_path / "rich1_yolo")["refractive_index"]["value"]
+    assert index - 1 == pytest.approx(0.96 * 0.0014, rel=2e-3)
+
+
+def test_a_filter_gets_the_thresholds_that_keep_its_efficiency(tmp_path):
+    file = simulated(tmp_path / "coarse.npz", "meg2", 60, "--z-resolution", 280)
+    assert ringserve("calibrate", "meg2", file, "--output", tmp_path) == 0
+    events, kept = np.load(file), []
+    for model in map(load, ("meg2", tmp_path / "meg2")):
+        mask = model.run(**{name: events[name] for name in model.signature.arrays})["mask"]
+        kept.append(mask[events["label"] > 0].mean())
+    assert kept[0] < 0.97 < 0.978 < kept[1]

@@ -189,3 +189,22 @@ def test_the_display_says_what_there_is_to_choose_from(tmp_path, files, capsys, 
     options = [option, 999, "--output", tmp_path / "event.png"]
     assert ringserve("display", "rich1", files["rich1"], *options) == 1
     assert message in capsys.readouterr().err
+
+
+def test_tracks_of_status_4_stay_in_the_figures_and_are_told(tmp_path, files, capsys):
+    assert ringserve("calibrate", "rich1_likelihood", files["rich1"], "--output", tmp_path) == 0
+    events = dict(np.load(files["rich1"]))
+    spoilt_hits, spoilt_tracks = events["hit_counts"][:3].sum(), events["track_counts"][:3].sum()
+    events["hits"][:spoilt_hits] = events["hits"][:spoilt_hits, ::-1]
+    np.savez(tmp_path / "swapped.npz", **events, run=np.arange(12) // 3)
+    capsys.readouterr()
+    assert (
+        ringserve("evaluate", tmp_path / "rich1_likelihood", tmp_path / "swapped.npz", "--json")
+        == 0
+    )
+    printed = capsys.readouterr()
+    found = json.loads(printed.out)["models"]["rich1_likelihood"]["identification"]
+    assert f"gave status 4 to {spoilt_tracks} of the judged tracks" in printed.err
+    assert found["mismatched_against"]["run"]["share"] == [1, 0, 0, 0]
+    kept = found["pairs"]["K/pi"]["against"]["run"]["signal"]["value"]
+    assert kept[0] == 0 < 0.8 < min(kept[1:])

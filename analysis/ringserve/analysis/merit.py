@@ -251,8 +251,8 @@ def binomial_interval(
 ) -> tuple[Floats, Floats]:
     """Return Wilson's one-sigma interval, which keeps a width at 0% and 100%.
 
-    Weighted rows give their effective counts. Where the weights of those that pass differ from the
-    others', the fraction varies by more than those counts imply: that is `least_variance`.
+    Weighted rows give their effective counts. If the fraction is known to vary by more than those
+    imply, as when rows fare alike or the weights subtract a background, that is `least_variance`.
     """
     passed, total = np.asarray(passed, dtype=np.float64), np.asarray(total, dtype=np.float64)
     centre = (passed + 0.5) / (total + 1)

@@ -17,12 +17,12 @@ from ringserve.analysis.report import tables
 from ringserve.batch import UsageError
 from ringserve.cli.file_options import (
     add_selection_options,
-    positive,
     read_layout,
     tidy_if_terminated,
 )
 from ringserve.cli.model_options import (
     add_job_options,
+    add_jobs_option,
     add_models_and_files,
     model_sources,
     models_and_files,
@@ -54,13 +54,7 @@ def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
         help="write every number; without a file, print them in place of the tables",
     )
     add_settings(parser, Criteria)
-    parser.add_argument(
-        "--jobs",
-        type=positive,
-        default=1,
-        metavar="N",
-        help="files to answer at once, each in a process of its own (default: 1)",
-    )
+    add_jobs_option(parser)
     add_selection_options(parser)
     add_job_options(parser)
 

@@ -89,14 +89,15 @@ class Collector:
             truth = task.truth(events)
         except UsageError as error:
             raise UsageError(f"{chunk.path}: {error}") from error
-        variables = {OCCUPANCY: task.occupancy(events)}
+        variables = {OCCUPANCY: task.occupancy(events)} | chunk.extra
         if chunk.runs is not None:
             variables[RUN] = task.for_each_row(events, chunk.runs)
         elif RUN in self.criteria.against:
             raise UsageError(f"{chunk.path}: it has no run number; name one with --branch run=NAME")
-        variables |= {name: values.astype(np.float64) for name, values in chunk.extra.items()}
+        quantities = {name: values.astype(np.float64) for name, values in variables.items()}
         weights = merit.weights_or_ones(events.get(WEIGHT), len(truth))
-        return Sample(truth, weights, task.momenta(events), variables)
+        numbers = task.for_each_row(events, np.arange(chunk.events))
+        return Sample(truth, weights, numbers, task.momenta(events), quantities)
 
 
 def _narrowed(chunk: Chunk, signature: Signature) -> Chunk:

@@ -38,7 +38,8 @@ def judge_filter(sample: Sample, outputs: Arrays, criteria: Criteria) -> Filteri
     efficiency = criteria.efficiency or USUAL_EFFICIENCY
     probabilities, kept = outputs["probabilities"], outputs["mask"] > 0
     pair = np.column_stack([probabilities[:, 0], merit.signal_score(probabilities)])
-    scores = Scores(merit.log_likelihood_ratio(pair, 1, 0), sample.truth > 0, sample.weights)
+    log_odds = merit.log_likelihood_ratio(pair, 1, 0)
+    scores = Scores(log_odds, sample.truth > 0, sample.weights, sample.events)
     _, leaked, cut_error = scores.at_signal(efficiency)
     mask_efficiency, mask_leak = scores.rates(kept)
     curve = scores.curve()

@@ -47,7 +47,6 @@ class Mismatch:
     lowest: Floats
     highest: Floats
     share: Floats
-    """It has no error, since an event's tracks get that status together."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,7 @@ def judge_identifiers(
             continue
         names = classes[keep], classes[reject]
         for result, dll in zip(results, dlls, strict=True):
-            scores = Scores(dll, is_signal, both.weights)
+            scores = Scores(dll, is_signal, both.weights, both.events)
             result.pairs["/".join(names)] = judge_pair(names, scores, both, edges, criteria)
     return results
 
@@ -113,8 +112,9 @@ def _mismatched(sample: Sample, outputs: Arrays) -> dict[str, Mismatch]:
         for name, values in sample.variables.items():
             binning = Binning.of(name, values)
             rows, count = binning.bins >= 0, len(binning.lowest)
-            share = Rate.in_bins(flagged[rows], sample.weights[rows], binning.bins[rows], count)
-            found[name] = Mismatch(binning.lowest, binning.highest, share.value)
+            bins, weights = binning.bins[rows], sample.weights[rows]
+            sums = (np.bincount(bins, weights * each, count) for each in (flagged[rows], 1))
+            found[name] = Mismatch(binning.lowest, binning.highest, merit.fraction(*sums))
     return found
 
 
@@ -149,7 +149,10 @@ def _migration(sample: Sample, outputs: Arrays, criteria: Criteria) -> Migration
             bin_of(sample.momenta[rows], edges),
             merit.winners(outputs["probabilities"][rows]),
         )
-        rates = [Rate.in_bins(each, sample.weights[rows], bins, len(edges) - 1) for each in won.T]
+        own = sample[rows]
+        rates = [
+            Rate.in_bins(each, own.weights, own.events, bins, len(edges) - 1) for each in won.T
+        ]
         called.append(Rate.stack(rates))
     return Migration(edges, Rate.stack(called))
 

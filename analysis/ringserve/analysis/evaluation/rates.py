@@ -26,22 +26,28 @@ class Rate:
     total: Floats
 
     @classmethod
-    def in_bins(cls, passed: NDArray[Any], weights: Floats, bins: Integers, count: int) -> "Rate":
-        """``passed`` is each row's share in the numerator, and ``bins`` its bin below ``count``."""
+    def in_bins(
+        cls, passed: NDArray[Any], weights: Floats, events: Integers, bins: Integers, count: int
+    ) -> "Rate":
+        """``passed`` is each row's share in the numerator, and ``bins`` its bin below ``count``.
 
-        def sums(values: Floats) -> Floats:
-            return np.bincount(bins, values, count).astype(np.float64)
+        The rows of one event fare alike, so the variance takes events as what is independent.
+        """
+
+        def sums(values: Floats, places: Integers = bins) -> Floats:
+            return np.bincount(places, values, count).astype(np.float64)
 
         whole = sums(weights)
         value = merit.fraction(sums(weights * passed), whole)
         total = np.where(whole > 0, merit.fraction(whole**2, sums(weights**2)), 0)
-        variance = merit.fraction(sums(np.square(weights * (passed - value[bins]))), whole**2)
+        cells, cell = np.unique(events * count + bins, return_inverse=True)
+        pulls = np.bincount(cell, weights * (passed - value[bins]), len(cells))
+        variance = merit.fraction(sums(np.square(pulls), cells % count), whole**2)
         return cls(value, *merit.binomial_interval(value * total, total, variance), total)
 
     @classmethod
-    def among(cls, passed: Mask, weights: Floats) -> "Rate":
-        one_bin = cls.in_bins(passed, weights, np.zeros(len(passed), np.int64), 1)
-        return cls(*(each[0] for each in astuple(one_bin)))
+    def among(cls, passed: Mask, weights: Floats, events: Integers) -> "Rate":
+        return cls.in_bins(passed, weights, events, np.zeros_like(events), 1)[0]
 
     @classmethod
     def stack(cls, rates: Sequence["Rate"]) -> "Rate":

@@ -16,6 +16,8 @@ class Sample:
 
     truth: Integers
     weights: Floats
+    events: Integers
+    """A number that only the rows of one event share. It never falls from row to row."""
     momenta: Floats | None = None
     variables: dict[str, Floats] = field(default_factory=dict)
 
@@ -23,6 +25,7 @@ class Sample:
         return Sample(
             self.truth[rows],
             self.weights[rows],
+            self.events[rows],
             None if self.momenta is None else self.momenta[rows],
             {name: values[rows] for name, values in self.variables.items()},
         )
@@ -35,6 +38,7 @@ class Sample:
         return cls(
             np.concatenate([part.truth for part in parts]),
             np.concatenate([part.weights for part in parts]),
+            np.cumsum(np.concatenate([np.diff(part.events, prepend=-1) for part in parts])),
             np.concatenate(momenta) if momenta else None,
             {name: np.concatenate([part._variable(name) for part in parts]) for name in names},
         )

@@ -51,9 +51,12 @@ class Scores:
     log_odds: Floats
     is_signal: Mask
     weights: Floats
+    events: Integers
 
     def __getitem__(self, rows: Mask | NDArray[np.intp]) -> "Scores":
-        return Scores(self.log_odds[rows], self.is_signal[rows], self.weights[rows])
+        return Scores(
+            self.log_odds[rows], self.is_signal[rows], self.weights[rows], self.events[rows]
+        )
 
     @cached_property
     def roc(self) -> merit.Roc:
@@ -63,14 +66,14 @@ class Scores:
         """The shares of the signal and of the background that passed."""
         signal, background = self.is_signal, ~self.is_signal
         return (
-            Rate.among(passed[signal], self.weights[signal]),
-            Rate.among(passed[background], self.weights[background]),
+            Rate.among(passed[signal], self.weights[signal], self.events[signal]),
+            Rate.among(passed[background], self.weights[background], self.events[background]),
         )
 
     def rates_in_bins(self, passed: Mask, bins: Integers, count: int) -> tuple[Rate, Rate]:
         """`rates` in each bin. A row of bin -1 is left out."""
         signal, background = (
-            Rate.in_bins(passed[rows], self.weights[rows], bins[rows], count)
+            Rate.in_bins(passed[rows], self.weights[rows], self.events[rows], bins[rows], count)
             for rows in (self.is_signal & (bins >= 0), ~self.is_signal & (bins >= 0))
         )
         return signal, background
@@ -133,8 +136,12 @@ class Scores:
         return inside._calibration(bin_of(inside.log_odds, _TAIL_EDGES), len(_TAIL_EDGES) - 1)
 
     def _calibration(self, bins: Integers, count: int) -> Calibration:
-        predicted = Rate.in_bins(merit.pair_score(self.log_odds), self.weights, bins, count)
-        return Calibration(predicted.value, Rate.in_bins(self.is_signal, self.weights, bins, count))
+        sums = (
+            np.bincount(bins, self.weights * each, count)
+            for each in (merit.pair_score(self.log_odds), 1)
+        )
+        observed = Rate.in_bins(self.is_signal, self.weights, self.events, bins, count)
+        return Calibration(merit.fraction(*sums), observed)
 
 
 def bin_of(values: Floats, edges: Floats) -> Integers:

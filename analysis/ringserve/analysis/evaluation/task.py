@@ -100,10 +100,10 @@ class Task:
         columns = self.momentum_columns
         return merit.momentum(events[self.rows], columns) if columns else None
 
-    def occupancy(self, events: Arrays) -> Floats:
+    def occupancy(self, events: Arrays) -> Integers:
         """For each row, the number of rows that its event has in the first input: its hits."""
         return self.for_each_row(events, events[self.signature.inputs[0].counts])
 
-    def for_each_row(self, events: Arrays, per_event: Integers) -> Floats:
+    def for_each_row(self, events: Arrays, per_event: Integers) -> Integers:
         counts = next(spec.counts for spec in self.signature.inputs if spec.name == self.rows)
-        return np.repeat(per_event, events[counts]).astype(np.float64)
+        return np.repeat(per_event, events[counts])

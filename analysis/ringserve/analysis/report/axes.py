@@ -16,6 +16,7 @@ from ringserve.analysis.report.tables import bin_name, percent
 _DECADES = 10.0 ** np.arange(-7, 0)
 _FINEST = 1e-6
 _MOST_LABELS = 12
+_LONG_NAME = 12
 _MOST_CHARACTERS = 32
 
 
@@ -71,7 +72,8 @@ def drawn_at(rate: Rate) -> Floats:
 def bins_axis(axes: Axes, variable: str, lowest: Floats, highest: Floats) -> Floats:
     """Set bins side by side, whatever their widths, and return their places."""
     names = [bin_name(*span) for span in zip(lowest, highest, strict=True)]
-    places = MaxNLocator(_MOST_LABELS, integer=True).tick_values(0, max(len(names) - 1, 1))
+    most = _MOST_LABELS // (2 if max(map(len, names)) > _LONG_NAME else 1)
+    places = MaxNLocator(most, integer=True).tick_values(0, max(len(names) - 1, 1))
     shown = [int(place) for place in places if 0 <= place < len(names)]
     name_ticks(axes, shown, [names[place] for place in shown])
     axes.xaxis.set_minor_locator(NullLocator())

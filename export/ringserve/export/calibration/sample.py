@@ -42,4 +42,4 @@ def read_sample(dataset: Dataset) -> CalibrationSample:
         places = np.concatenate(pieces).astype(np.float64)
         if len(np.unique(places[np.isfinite(places)])) > 1:
             return CalibrationSample(events, variable, places)
-    return CalibrationSample(events, "events", np.arange(len(places), dtype=np.float64))
+    return CalibrationSample(events, "event", np.arange(len(places), dtype=np.float64))
