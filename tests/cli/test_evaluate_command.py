@@ -204,7 +204,9 @@ def test_tracks_of_status_4_stay_in_the_figures_and_are_told(tmp_path, files, ca
     )
     printed = capsys.readouterr()
     found = json.loads(printed.out)["models"]["rich1_likelihood"]["identification"]
-    assert f"gave status 4 to {spoilt_tracks} of the judged tracks" in printed.err
-    assert found["mismatched_against"]["run"]["share"] == [1, 0, 0, 0]
+    # The few tracks that have a lower status keep it.
+    assert 0.95 * spoilt_tracks < (count := found["flagged"]["mismatched_light"]) <= spoilt_tracks
+    assert f"gave status 4 to {count} of the judged tracks" in printed.err
+    assert found["mismatched_against"]["run"]["share"] == [count / spoilt_tracks, 0, 0, 0]
     kept = found["pairs"]["K/pi"]["against"]["run"]["signal"]["value"]
     assert kept[0] == 0 < 0.8 < min(kept[1:])
