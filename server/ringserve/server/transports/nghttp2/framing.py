@@ -58,7 +58,7 @@ class MessageReader:
             return None
         self.compressed, size = _PREFIX.unpack_from(self.buffer)
         self._end = PREFIX_BYTES + size
-        return self._end - PREFIX_BYTES
+        return int(size)
 
     def take(self) -> bytearray | None:
         """The message that `next_size` announced, once it is whole."""
