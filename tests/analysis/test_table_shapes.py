@@ -168,3 +168,6 @@ def test_counts_of_another_name_can_be_named_and_one_event_needs_none(tmp_path):
     (chunk,) = EventFile(path, RICH1, keep=()).chunks()
     assert chunk.arrays["hit_counts"].tolist() == [25]
     assert chunk.kept["event"].values.tolist() == [4711]
+    path = store(path, "npz", rows | {"photons": np.array([4, 4, 4, 4, 4, 4, 1])})
+    one = read_events(path, RICH1, Layout(branches={"hit_counts": "all"}))
+    assert one["hit_counts"].tolist() == [25]

@@ -20,8 +20,8 @@ def ringserve(*words):
     return main([str(word) for word in words])
 
 
-def simulate(detector, path, *options):
-    assert ringserve("simulate", detector, "--events", 6, "--output", path, *options) == 0
+def simulate(detector, path, *options, events=6):
+    assert ringserve("simulate", detector, "--events", events, "--output", path, *options) == 0
     return path
 
 
@@ -158,7 +158,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, events):
 
 def test_a_seed_fixes_the_events_and_long_files_do_not_repeat(tmp_path):
     def tracks(seed):
-        path = simulate("pfrich", tmp_path / "a.npz", "--seed", seed, "--events", 1100)
+        path = simulate("pfrich", tmp_path / "a.npz", "--seed", seed, events=1100)
         return np.load(path)["tracks"]
 
     first = tracks(1)

@@ -64,7 +64,7 @@ class Dataset:
         """Each file in turn, until ``layout.entries`` are used up."""
         layout, before = self._layout, ("", list[Any]())
         for location in self.files:
-            file = self._open(location, self.signature, layout)
+            file = self._open(location, self.signature, layout, stay_open=True)
             check_not_cut([before, (file.name, file.ends)])
             before = (file.name, file.ends) if file.events else before
             yield file

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ringserve.analysis.files import identifiers, padding, units
+from ringserve.analysis.files import conversion, identifiers, padding, units
 from ringserve.analysis.files.chunk import Chunk, judged_rows
 from ringserve.analysis.files.columns import TEXT, Block, Column, Table, events_in, filled
 from ringserve.analysis.files.expression import Expression
@@ -21,7 +20,7 @@ from ringserve.analysis.files.layout import (
     sources,
 )
 from ringserve.analysis.files.selection import Selection
-from ringserve.batch import Arrays, Input, Ints, Output, Signature, UsageError, quoted
+from ringserve.batch import Arrays, Input, Ints, Signature, UsageError, quoted
 from ringserve.batch.convert import as_counts
 
 
@@ -180,8 +179,8 @@ class Decoder:
         signature, arrays = self._signature, Arrays()
         for spec, found in self._sources.items():
             columns = [block[f"{spec.name}/{source.branch}"].values for source in found]
-            rows = arrays[spec.name] = _rows(
-                spec, found, columns, _precision(signature, spec, columns)
+            rows = arrays[spec.name] = conversion.rows(
+                spec, found, columns, conversion.precision(signature, spec, columns)
             )
             arrays[spec.counts] = self._lengths(spec, block)
             # A user who names our own unit is believed.
@@ -190,13 +189,18 @@ class Decoder:
         if self._truth:
             truth = signature.truth
             values = block[f"{truth.per}/{self._truth}"].values
-            arrays[truth.name] = _labels(truth, len(signature.classes), self._truth, values)
+            arrays[truth.name] = conversion.labels(
+                truth, len(signature.classes), self._truth, values
+            )
         if self._answers:
             spec, per = answer_input(signature), signature.outputs[0].per
             columns = [block[f"{per}/{source.branch}"].values for source in self._answers]
-            arrays[spec.name] = _rows(spec, self._answers, columns, np.float64)
-        kept = {name: _carried(name, block[f"/{name}"], each) for name, each in self._kept.items()}
-        runs = _first_of_each(block[f"/{self._run}"]) if self._run else None
+            arrays[spec.name] = conversion.rows(spec, self._answers, columns, np.float64)
+        kept = {
+            name: conversion.carried(name, block[f"/{name}"], each)
+            for name, each in self._kept.items()
+        }
+        runs = conversion.first_of_each(block[f"/{self._run}"]) if self._run else None
         chunk = Chunk(path, signature, first + np.arange(events_in(block)), arrays, kept, runs=runs)
         variables = {name: self._values(each, block) for name, each in self._variables.items()}
         return self._selection.apply(chunk, variables) if variables else chunk
@@ -231,65 +235,3 @@ def _goes_with(name: str, spec: Input) -> bool:
     return name.lower().startswith(spec.name.removesuffix("s")) or identifiers.names_row(
         name, spec.name
     )
-
-
-def _first_of_each(column: Column) -> Ints:
-    """One whole number an event, or -1 where it has none."""
-    numbers, present = np.full(column.events, -1), column.lengths > 0
-    numbers[present] = np.ma.filled(column.values[column.starts[:-1][present]], -1)
-    return numbers
-
-
-def _carried(name: str, column: Column, has_nulls: bool) -> Column:
-    """A branch with every digit, in a type and byte order that all formats can store."""
-    dtype = column.values.dtype.newbyteorder("=")
-    values = column.values.astype(np.float32 if dtype == np.float16 else dtype, copy=False)
-    values = np.ma.asarray(values) if has_nulls else np.asarray(values)
-    return replace(column, values=values, counter=f"n_{name}")
-
-
-def _precision(signature: Signature, spec: Input, columns: list[NDArray[Any]]) -> type[Any]:
-    """Times keep their digits until validation has subtracted their origin.
-
-    Times that are float32 stay so, for validation to refuse those that have already lost too many.
-    """
-    times = [each.dtype for each, unit in zip(columns, spec.units, strict=True) if unit == "ns"]
-    coarse = any(dtype.kind == "f" and dtype.itemsize < 8 for dtype in times)
-    return np.float64 if signature.time_origin and times and not coarse else np.float32
-
-
-def _rows(
-    spec: Input, found: list[Source], columns: list[NDArray[Any]], dtype: type[Any]
-) -> NDArray[Any]:
-    rows = np.empty((len(columns[0]), len(found)), dtype)
-    for index, (source, values) in enumerate(zip(found, columns, strict=True)):
-        if not len(values):
-            break
-        if source.part is not None:
-            if values.shape[1] != len(found):
-                raise UsageError(
-                    f"{quoted(source.branch)} has {values.shape[1]} columns and this model takes "
-                    f"{', '.join(spec.columns)}; use a model for this file's detector"
-                )
-            values = values[:, source.part]
-        # What float32 cannot hold becomes infinite, and is then refused or flagged as such.
-        with np.errstate(over="ignore", invalid="ignore"):
-            rows[:, index] = values.astype(np.float64) * source.scale if source.scale else values
-    return rows
-
-
-def _labels(truth: Output, classes: int, branch: str, values: NDArray[Any]) -> NDArray[Any]:
-    if truth.dtype == "float32":
-        return values.astype(np.float32)
-    is_pdg = truth.name == "pdg"
-    if is_pdg:
-        values = np.where(np.isnan(values), 0, values)
-    with np.errstate(invalid="ignore"):
-        labels = values.astype(np.int64)
-    wrong, needed = labels != values, "a PDG code, or 0" if is_pdg else "a whole number"
-    if classes and not is_pdg:
-        wrong |= (labels < 0) | (labels >= classes)
-        needed = f"a class from 0 to {classes - 1}"
-    if wrong.any():
-        raise UsageError(f"{quoted(branch)} holds {values[wrong][0]}; each row needs {needed}")
-    return labels

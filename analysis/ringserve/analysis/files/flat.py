@@ -15,6 +15,7 @@ from ringserve.analysis.files.layout import (
     own_names,
     sources,
 )
+from ringserve.analysis.files.padding import EVERY_ROW
 from ringserve.batch import Input, Ints, Signature, UsageError, quoted
 from ringserve.batch.convert import as_counts
 
@@ -82,6 +83,8 @@ class _Counted:
         if is_padded:
             self._padded |= {name for name, owner in self._inputs.items() if owner == spec}
             return np.full(shape[0], shape[1], np.int64)
+        if layout.branches.get(spec.counts) == EVERY_ROW:
+            return np.array(shape[:1], np.int64)
         if spec.counts not in (*layout.branches, *self._table.fields, *self.unreadable):
             self._check_one_event(spec, shape[0])
             return np.array(shape[:1], np.int64)
@@ -114,7 +117,8 @@ class _Counted:
                 raise UsageError(
                     f"it has no {spec.counts}, and {quoted(name)} adds up to the rows of "
                     f"{spec.name}; if it counts them, pass "
-                    f"--branch {spec.counts}={ascii(name)[1:-1]}"
+                    f"--branch {spec.counts}={ascii(name)[1:-1]}, and if the file is one event, "
+                    f"--branch {spec.counts}={EVERY_ROW}"
                 )
             rising = (values[1:] >= values[:-1]).all() and values[0] < values[-1] <= rows
             marks = rising and ((its_own and values[-1] == rows) or _is_offsets(name))

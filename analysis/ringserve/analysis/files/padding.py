@@ -8,7 +8,7 @@ from ringserve.analysis.files.columns import Column, Table, filled, whole_column
 from ringserve.batch import Input, Ints, UsageError, quoted
 
 EVERY_ROW = "all"
-"""As an input's counter, it says that fixed-length arrays hold no padding."""
+"""As an input's counter, it says that no row is padding, or that a flat file is one event."""
 
 _COUNTER = re.compile(
     r"^f?n|^m_n|(^|[_.])n($|[_A-Z])|count|size|num(?!ber)|mult|len", re.IGNORECASE

@@ -2,9 +2,10 @@
 
 import logging
 import os
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, Literal
+from contextlib import ExitStack, suppress
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 
@@ -49,6 +50,8 @@ class EventFile:
         Branches or expressions to give as `Chunk.extra`.
     runs
         Whether to give `Chunk.runs`.
+    stay_open
+        Whether to keep the file open until it has been read once, which saves opening it again.
 
     Raises
     ------
@@ -67,6 +70,7 @@ class EventFile:
         answers: bool = False,
         extra: Sequence[str] = (),
         runs: bool = False,
+        stay_open: bool = False,
     ) -> None:
         self.name, self.signature = locations.shown(os.fspath(path)), signature
         self._layout, self._opener = layout or Layout(), locations.Opener(os.fspath(path))
@@ -77,20 +81,29 @@ class EventFile:
         self.ends: list[Any] = []
         """The numbers of its first and last events, if it has one row a hit."""
         self._kept: Block = {}
-        with self._open(verify=True) as table:
-            if isinstance(table, grouping.Grouped):
-                self.ends = table.ends
-            # A skim that nothing passed may have lost its branches along with its entries.
-            if table.events:
-                self._decoder = Decoder(signature, self._layout, table, self._wanted)
-                for name, reason in self._decoder.left_out.items():
-                    logging.getLogger(__name__).warning(
-                        f"warning: {self.name}: {quoted(name)} is not copied, as it {reason}"
-                    )
-                limit = self._layout.entries
-                self.events = table.events if limit is None else max(min(table.events, limit), 0)
-            elif keep is not None:
-                self._kept = self._no_identifiers(table)
+        self._held: list[tuple[BinaryIO, Table]] = []
+        file, table = self._open(verify=True)
+        with ExitStack() as closing, blaming(self.name):
+            closing.enter_context(file)
+            self._describe(table)
+            if stay_open:
+                self._held.append((file, table))
+                weakref.finalize(self, closing.pop_all().close)
+
+    def _describe(self, table: Table) -> None:
+        # A skim that nothing passed may have lost its branches along with its entries.
+        if not table.events:
+            self._kept = {} if self._wanted.keep is None else self._no_identifiers(table)
+            return
+        self._decoder = Decoder(self.signature, self._layout, table, self._wanted)
+        for name, reason in self._decoder.left_out.items():
+            logging.getLogger(__name__).warning(
+                f"warning: {self.name}: {quoted(name)} is not copied, as it {reason}"
+            )
+        limit = self._layout.entries
+        self.events = table.events if limit is None else max(min(table.events, limit), 0)
+        if isinstance(table, grouping.Grouped):
+            self.ends = table.ends
 
     def chunks(self, most_events: int = CHUNK_EVENTS) -> Iterator[Chunk]:
         """The selected events in order, a few MB and at most ``most_events`` at a time."""
@@ -101,7 +114,8 @@ class EventFile:
         if not self.events:
             return
         first = 0
-        with self._open() as table:
+        file, table = self._held.pop() if self._held else self._open()
+        with file, blaming(self.name):
             for block in regroup(self._blocks(table), cost):
                 if (chunk := self._decoder.decode(block, self.name, first)).events:
                     yield chunk
@@ -146,17 +160,17 @@ class EventFile:
             if (first := first + events_in(raw)) >= self.events:
                 return
 
-    @contextmanager
-    def _open(self, verify: bool = False) -> Iterator[Table]:
-        """The file, as a table with one entry an event."""
+    def _open(self, verify: bool = False) -> tuple[BinaryIO, Table]:
+        """The file, for the caller to close, and its table with one entry an event."""
         with blaming(self.name, "it cannot be opened"):
             file = self._opener.open()
-        with file, blaming(self.name):
-            table = open_table(file, self._layout.tree, verify)
+        with ExitStack() as closing, blaming(self.name):
+            table = open_table(closing.enter_context(file), self._layout.tree, verify)
             if isinstance(table, npz.Table):
                 table = flat.by_event(table, self.signature, self._layout)
             else:
                 table = partitions.with_partition_columns(table, self.name)
             if table.events and grouping.has_one_row_a_hit(table, self.signature, self._layout):
                 table = grouping.Grouped(table, self.signature, self._layout)
-            yield table
+            closing.pop_all()
+        return file, table

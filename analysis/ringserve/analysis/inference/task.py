@@ -57,7 +57,8 @@ class Task:
         return self._write_part(model) if self.role == "part" else self._write_once(model)
 
     def _open(self, model: Model) -> EventFile:
-        return EventFile(self.location, model.signature, self.recipe.layout, keep=self.recipe.keep)
+        layout, keep = self.recipe.layout, self.recipe.keep
+        return EventFile(self.location, model.signature, layout, keep=keep, stay_open=True)
 
     def _write(self, model: Model, **facts: str) -> Outcome:
         job, rntuple = self.recipe.job, self.recipe.rntuple
