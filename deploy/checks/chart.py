@@ -163,8 +163,8 @@ def check_arguments(folder: Path) -> None:
     deployment = render(*EVERYTHING, "--set=gpu.count=0,shutdown.drainDelaySeconds=0")["Deployment"]
     [container] = deployment["spec"]["template"]["spec"]["containers"]
     mounts = {each["name"]: folder / each["mountPath"][1:] for each in container["volumeMounts"]}
-    for name, folder in shipped_models().items():
-        shutil.copytree(folder, mounts["models"] / "production" / name)
+    for name, shipped in shipped_models().items():
+        shutil.copytree(shipped, mounts["models"] / "production" / name)
     public, key = certificate(mounts["tls"])
     shutil.copy(public, mounts["tls"] / "ca.crt")
     mounts["token"].mkdir()
