@@ -1,18 +1,26 @@
 import runpy
+from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 import torch
 
-from ringserve.batch import UsageError
+from ringserve.batch import InvalidArgumentError, UsageError
 from ringserve.cli.main import main
+from ringserve.detectors.meg2.first_stage import FirstStage
 from ringserve.detectors.meg2.simulation import simulate
+from ringserve.detectors.meg2.transformer.export.bundle import Draft
 from ringserve.detectors.meg2.transformer.export.command import Settings, export
+from ringserve.detectors.meg2.transformer.network import network_cost
+from ringserve.detectors.meg2.transformer.stored import NETWORK
 from ringserve.export.expected import Expect
 from ringserve.export.writer import Destination
 from ringserve.runtime import load
 
 NO_PROOF = Expect(no_expect=True)
+# As many columns as the first stage adds, so that the shipped graph runs without it.
+FURTHER = tuple(f"own{number}" for number in range(21))
 NETWORKS = """
 import torch
 
@@ -94,6 +102,21 @@ def test_a_users_network_can_follow_our_features_and_first_stage(tmp_path):
     dropped = np.setdiff1d(np.arange(len(found)), chosen.rows)
     assert len(dropped) > len(chosen.rows)
     np.testing.assert_allclose(found[dropped, 0], 1 / (1 + np.exp(chosen.log_odds[dropped])), 1e-5)
+
+
+def test_a_dear_network_refuses_samples_that_would_take_it_seconds():
+    model, samples = load("meg2"), simulate(2, 0)
+    graph = onnx.load_from_string(model.bundle.read(NETWORK))
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros(2_000_000, "f"), "more"))
+    with Draft(graph.SerializeToString(), None, model.selector, samples).rehearse() as staged:
+        assert staged.settings.max_hits == 8192
+    every_hit = replace(model.selector, stage=FirstStage.absent(), further_columns=FURTHER)
+    samples["hits"] = np.pad(samples["hits"], ((0, 0), (0, len(FURTHER))))
+    with Draft(graph.SerializeToString(), None, every_hit, samples).rehearse() as dear:
+        limit = dear.settings.max_hits
+        assert network_cost(dear.settings.parameters, limit) == pytest.approx(1e6, rel=0.01)
+        with pytest.raises(InvalidArgumentError, match=f"the limit is {limit:,}"):
+            dear.run(hits=np.zeros((limit + 1, 24)), cluster=np.ones((1, 4)))
 
 
 @pytest.mark.parametrize(

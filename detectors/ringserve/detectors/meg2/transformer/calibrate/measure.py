@@ -41,7 +41,7 @@ class Scores(NamedTuple):
         return cls(**concatenate([_scored(pipeline, part) for part in in_parts(samples)]))
 
     def where(self, chosen: NDArray[np.bool_]) -> "Scores":
-        return self._make(column[chosen] for column in self)
+        return Scores(**{name: column[chosen] for name, column in self._asdict().items()})
 
     def held_out(self) -> HeldOut:
         """The judge of `columns`, and of any baseline's for the same hits."""
