@@ -1,14 +1,16 @@
 """`rich1_yolo` through a one-core server, against the paper's dispatch on one core.
 
-python benchmarks/rich1_yolo.py [FILE] [--part shipped|paper|unified|spread] [--models DIR]
+python benchmarks/rich1_yolo.py [FILE] [--part accuracy|shipped|paper|unified|spread] [--models DIR]
 
-shipped  efficiency, size and loading, many bins against one, and against a graph for each bin
+accuracy the shipped model's kaon efficiency
+shipped  size and loading, many bins against one, and against a graph for each bin
 paper    YOLO11s under load, against the paper's dispatch
 unified  `rich1` against the paper's dispatch
 spread   YOLO11s under load, many bins against one
 """
 
 import argparse
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -93,8 +95,9 @@ def require_same(client: Client, model: str, baseline: PaperDispatch, request: A
     np.testing.assert_allclose(served, baseline(**request), atol=1e-4)
 
 
-def efficiencies(client: Client, events: Arrays) -> None:
-    answers = [client.run("rich1_yolo", **each) for each in requests_of("rich1_yolo", events)]
+def accuracy(events: Arrays, models: Path, core: list[str], seconds: float) -> None:
+    with ServerProcess("--only", "rich1_yolo") as server, Client(server.address) as client:
+        answers = [client.run("rich1_yolo", **each) for each in requests_of("rich1_yolo", events)]
     probabilities = np.concatenate([each["probabilities"] for each in answers])
     truth, momenta = merit.species_index(events["pdg"], SPECIES), events["tracks"][:, 2]
     rows: list[tuple[object, ...]] = [("GeV", "kaons", "pions", "kept at 1% mis-identification")]
@@ -103,7 +106,10 @@ def efficiencies(client: Client, events: Arrays) -> None:
         kept = merit.efficiency_at_misid(probabilities[inside], truth[inside], KAON, PION)
         counts = (np.count_nonzero(truth[inside] == each) for each in (KAON, PION))
         rows.append((f"{low}-{high}", *counts, f"{kept:.2%}"))
-    print(table(rows), "\n")
+    print(table(rows))
+    ratio = merit.log_likelihood_ratio(probabilities, KAON, PION)
+    fast_pions = ratio[(truth == PION) & (momenta >= 30) & (momenta <= 60)]
+    print(f"{np.mean(fast_pions > 0):.2%} of the pions of 30-60 GeV have DLL > 0\n")
 
 
 def shipped(events: Arrays, models: Path, core: list[str], seconds: float) -> None:
@@ -117,9 +123,9 @@ def shipped(events: Arrays, models: Path, core: list[str], seconds: float) -> No
     baseline = PaperDispatch(networks, by_species, CONTENTS.image)
     write_model(networks, by_species, CONTENTS.image, Destination(models, "rich1_yolo"))
     write_model(networks[-1:], ONE_BIN, CONTENTS.image, Destination(models, "one_bin"))
-    options = ("--models", models, "--threads", 1, "--only", "rich1_yolo", "one_bin")
+    shutil.copytree(SHIPPED.path, models / "calibrating" / "1", dirs_exist_ok=True)
+    options = ("--models", models, "--threads", 1, "--only", "rich1_yolo", "one_bin", "calibrating")
     with ServerProcess(*options, prefix=core) as server, Client(server.address) as client:
-        efficiencies(client, events)
         ours, spread = partial(client.run, "rich1_yolo"), over_all_bins(requests)
         calls = {
             "in one bin": singly(partial(client.run, "one_bin"), spread),
@@ -130,6 +136,7 @@ def shipped(events: Arrays, models: Path, core: list[str], seconds: float) -> No
         calls = {
             "ONNX Runtime bin by bin, in process": singly(baseline, requests),
             "ours, round trip": singly(ours, requests),
+            "ours with self-calibration": singly(partial(client.run, "calibrating"), requests),
         }
         show("The shipped weights", median_seconds(calls, seconds))
 
@@ -195,7 +202,7 @@ def spread(events: Arrays, models: Path, core: list[str], seconds: float) -> Non
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (shipped, paper, unified, spread)}
+    parts = {part.__name__: part for part in (accuracy, shipped, paper, unified, spread)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

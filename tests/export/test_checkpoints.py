@@ -11,7 +11,8 @@ import pytest
 import torch
 
 from ringserve.batch import UsageError
-from ringserve.export.user_module import build, load_into, read_state
+from ringserve.export.checkpoint import read_state
+from ringserve.export.user_module import build, load_into
 
 
 class AttributeDict(dict):

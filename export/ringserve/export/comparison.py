@@ -1,7 +1,7 @@
 """Compare a pipeline's probabilities with an author's, and find the convention that parts them."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -17,8 +17,11 @@ FEWEST_ROWS = 10
 # A convention is tried on this many rows, and on the rest only if it nearly matches.
 _SCREENING_ROWS = 100
 _SCREENING_SLACK = 0.1
+# Rounding does not gather in one part of a model: past this share there, the part is wrong.
+_PART_MAY_DIFFER = 0.2
 
 Numbers = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 
 class Convention(NamedTuple):
@@ -35,6 +38,8 @@ class Comparison:
 
     ours: Numbers
     theirs: Numbers
+    rows: Mask
+    """Which those are."""
     flagged: int
     """Rows that the author answers, and that we give a status in place of a verdict."""
 
@@ -47,7 +52,7 @@ class Comparison:
         good = outputs.get("status", np.zeros(len(ours))) == Status.GOOD
         undecided = (theirs == theirs[:, :1]).all(axis=1)
         rows = answered & good
-        return cls(ours[rows], theirs[rows], int((answered & ~good & ~undecided).sum()))
+        return cls(ours[rows], theirs[rows], rows, int((answered & ~good & ~undecided).sum()))
 
     @property
     def differences(self) -> Numbers:
@@ -74,6 +79,12 @@ class Comparison:
             f"and {changed} get another class"
         )
 
+    def wrong_parts(self, parts: Mapping[str, Mask]) -> list[str]:
+        """The names of those ``parts`` of the rows in which many differ."""
+        wrong = self.differences > TOLERANCE
+        inside = {name: wrong[rows[self.rows]] for name, rows in parts.items()}
+        return [name for name, each in inside.items() if each.sum() > _PART_MAY_DIFFER * len(each)]
+
     def summary(self) -> str:
         text = f"{len(self.ours) - self.wrong} of {len(self.ours)} rows agree to {TOLERANCE:g}"
         return text + (
@@ -96,7 +107,7 @@ class Comparison:
         return order
 
     def reordered(self, order: list[int]) -> "Comparison":
-        return Comparison(self.ours[:, order], self.theirs, self.flagged)
+        return replace(self, ours=self.ours[:, order])
 
 
 def diagnose(

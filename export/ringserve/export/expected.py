@@ -3,7 +3,7 @@
 A parity check feeds both sides our inputs, so only this can see a difference in preprocessing.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 
 from ringserve.analysis.files import Layout, read_events
 from ringserve.batch import UNLIMITED, Batch, UsageError, edges_within, setting
-from ringserve.export.comparison import Comparison, Convention, diagnose
+from ringserve.export.comparison import Comparison, Convention, Mask, diagnose
 from ringserve.runtime import Pipeline
 
 __all__ = ["Convention", "Expect", "Expectation", "with_manifest"]
@@ -62,6 +62,8 @@ class Expectation:
     """What the user must do if the columns match in another order."""
     may_differ: float = 0.0
     """The share of rows in which rounding may flip a hard cut: a pixel's edge or a tree's split."""
+    parts: Callable[[Any, Batch], Mapping[str, Mask]] = lambda pipeline, batch: {}
+    """For a model of several networks, the rows of each, so that a small one cannot hide."""
 
     def prove(self, pipeline: Pipeline) -> Proof:
         """Run the author's events through ``pipeline``.
@@ -79,17 +81,27 @@ class Expectation:
         theirs = arrays[signature.outputs[0].name]
         comparison = Comparison.of(pipeline, batch, theirs)
         names = ", ".join(PurePath(file).name for file in files)
+        parts = self.parts(pipeline, batch)
+        unseen = [name for name, rows in parts.items() if not rows[comparison.rows].any()]
+        wrong = comparison.wrong_parts(parts)
+        refusal = f"nothing was published, as {names} is not reproduced"
+        if 0 < len(wrong) < len(parts) - len(unseen):
+            refusal += f" in {', '.join(wrong)}"
         if fault := comparison.fault(self.may_differ):
             conventions = self.conventions(pipeline)
             advice = diagnose(
                 pipeline, batch, theirs, conventions, self.class_order, self.may_differ
             )
-            raise UsageError(
-                f"nothing was published, as {names} is not reproduced: {fault}. {advice}"
-            )
+            raise UsageError(f"{refusal}: {fault}. {advice}")
+        if wrong:
+            raise UsageError(f"{refusal}; check the network and its classes there")
         print(f"Reproduces {names}: {comparison.summary()}")
+        if unseen:
+            print(f"It has no rows in {', '.join(unseen)}, so nothing is proved there")
         record = {"checked": True, "file": names, "events": batch.events} | comparison.record()
-        return Proof(record, _first_events(pipeline, batch))
+        return Proof(
+            record | ({"not_covered": unseen} if unseen else {}), _first_events(pipeline, batch)
+        )
 
 
 def with_manifest(pipeline: Pipeline, **changes: Any) -> Pipeline:

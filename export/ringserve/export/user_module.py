@@ -11,12 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ringserve.batch import UsageError, quoted
-from ringserve.export.checkpoint import State, read_state, under, unwrapped
+from ringserve.export.checkpoint import State, under, unwrapped
 
 if TYPE_CHECKING:
     import torch
-
-__all__ = ["State", "build", "load_into", "read_state"]
 
 _CLASS_PATH = re.compile(r"(.+?):\s*(\w+)\s*(\(.*\))?\s*", re.DOTALL)
 

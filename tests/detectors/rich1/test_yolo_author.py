@@ -84,3 +84,13 @@ def test_a_wrong_convention_is_refused_and_named(folder, tmp_path, capsys, right
     assert export(folder, tmp_path, DESCRIPTION.replace(right, wrong)) == 1
     assert advice in capsys.readouterr().err
     assert not versions(tmp_path / "rich1_yolo")
+
+
+def test_a_bin_with_few_tracks_cannot_hide_among_the_others(folder, tmp_path, capsys):
+    with np.load(folder / "own.npz") as own:
+        momenta = own["tracks"][np.isfinite(own["probabilities"][:, 0]), 2]
+    edge = np.sort(momenta)[-2:].mean()
+    last = f'[[bin]]\nlow = {edge}\nhigh = 100\nmodel = "from_20.onnx"\n'
+    description = DESCRIPTION.replace("high = 100", f"high = {edge}") + last
+    assert export(folder, tmp_path, description + 'classes = { kaon = "p", proton = "K" }') == 1
+    assert f"in {edge:g}-100 GeV; check the network" in capsys.readouterr().err

@@ -10,7 +10,7 @@ from ringserve.detectors.rich1.geometry import Detector
 from ringserve.detectors.rich1.yolo.export import sources
 from ringserve.detectors.rich1.yolo.export.baseline import against_likelihood
 from ringserve.detectors.rich1.yolo.export.bundle import self_calibrating, write_model
-from ringserve.detectors.rich1.yolo.export.conventions import conventions
+from ringserve.detectors.rich1.yolo.export.conventions import conventions, rows_by_bin
 from ringserve.detectors.rich1.yolo.export.events import labelled_events
 from ringserve.detectors.rich1.yolo.export.packaging import Packaging
 from ringserve.export.expected import Expect, Expectation
@@ -63,6 +63,8 @@ def export(settings: Settings, destination: Destination) -> Path:
         simulated,
         source.provenance,
         corrections=self_calibrating(corrections) if settings.self_calibration else corrections,
-        expectation=Expectation(settings.expect, conventions, class_order, _PIXEL_EDGES),
+        expectation=Expectation(
+            settings.expect, conventions, class_order, _PIXEL_EDGES, rows_by_bin
+        ),
         measure=measure,
     )

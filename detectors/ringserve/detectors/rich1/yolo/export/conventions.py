@@ -1,14 +1,16 @@
-"""The image recipes that are tried when an author's answers are not reproduced."""
+"""The ways in which a bundle can miss its author's answers: by its recipe, or in one bin."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, product
 from typing import Any, get_args
 
+from ringserve.batch import Batch
+from ringserve.detectors.rich1.yolo.bins import edges_of, find_bins
 from ringserve.detectors.rich1.yolo.export.description import setting_line
 from ringserve.detectors.rich1.yolo.pipeline import USUAL_RINGS, YoloPipeline
 from ringserve.detectors.rich1.yolo.recipe import Pixels, Recipe, Rounding
-from ringserve.export.expected import Convention
+from ringserve.export.comparison import Convention, Mask
 
 # Each recipe is tried on about one event. With large networks, the search stops at this cost.
 _SEARCH_COST = 30e6
@@ -24,6 +26,13 @@ def conventions(pipeline: YoloPipeline) -> Iterator[Convention]:
         lines = (f"no {k}" if v is None else setting_line(k, v) for k, v in changes.items())
         other = pipeline.with_recipe(replace(recipe, **changes))
         yield Convention(f"{', '.join(lines)} in [image]", other)
+
+
+def rows_by_bin(pipeline: YoloPipeline, batch: Batch) -> dict[str, Mask]:
+    """Which tracks each bin's network answers."""
+    bins = pipeline.contents.bins
+    place = find_bins(edges_of(bins), batch.arrays["tracks"][:, 2])
+    return {f"{each.label} GeV": place == index for index, each in enumerate(bins)}
 
 
 def _axes() -> list[list[dict[str, Any]]]:
