@@ -52,8 +52,8 @@ def test_refining_trains_only_the_bins_in_range_and_starts_from_their_answers(tm
     events = simulation.simulate(5, 9)
     del events["pdg"]
     before, after = (each.run(**events)["probabilities"] for each in (shipped, load(tmp_path)))
-    change, momenta = np.abs(after - before).max(axis=1), events["tracks"][:, 2]
-    assert 1e-3 < change[(momenta > 26) & (momenta < 30)].max() < 0.2
+    change, momenta = np.abs(np.log(after / before)).max(axis=1), events["tracks"][:, 2]
+    assert 1e-3 < change[(momenta > 26) & (momenta < 30)].max() < 1
     assert change[(momenta < 25) | (momenta > 31)].max() < 1e-4
 
 
