@@ -1,8 +1,10 @@
 """The same calls go to both transports, so grpcio's server is the judge of ours."""
 
+import asyncio
 import gzip
 import random
 import socket
+import time
 import zlib
 from statistics import median
 
@@ -17,6 +19,11 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from ringserve.client import Client
 from ringserve.client.methods import IDENTIFY
 from ringserve.server.launch import ServerProcess
+from ringserve.server.memory import MemoryBudget
+from ringserve.server.settings import Settings
+from ringserve.server.transports.nghttp2.connection import HANDSHAKE_S, Connection
+from ringserve.server.transports.nghttp2.listener import Listener
+from ringserve.server.transports.security import Credentials
 
 from fake_model import (
     ENVIRONMENT,
@@ -187,6 +194,27 @@ def test_a_message_that_never_comes_ends_at_its_deadline(fake_server):
         caller.send(stream := caller.open(grpc_timeout="1n"), framed(bytes(99))[:50], end=False)
         assert caller.outcome(stream).status == 4
         caller.until(lambda: caller.outcomes[stream].closed)
+
+
+def test_a_plain_http_request_is_no_success(fake_server):
+    with Caller(fake_server) as caller:
+        assert caller.call(b"", "/", content_type="text/html").headers[b":status"] == b"415"
+
+
+def test_a_peer_that_never_greets_is_dropped():
+    async def run():
+        settings = Settings()
+        listener = Listener(settings, None, MemoryBudget(1 << 20), Credentials(settings))
+        ours, theirs = socket.socketpair()
+        with theirs:
+            _, connection = await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: Connection(listener, "peer"), ours
+            )
+            connection.inspect(time.monotonic() + HANDSHAKE_S + 1, [])
+            await asyncio.sleep(0)
+        return listener.connections, listener.dropped_connections
+
+    assert asyncio.run(run()) == (0, {"handshake": 1})
 
 
 def test_a_peer_that_speaks_no_http2_is_dropped_and_counted(fake_server):

@@ -47,11 +47,13 @@ class Http2Call(Call):
 
     def open(self, method: Method) -> None:
         self._streaming = method.streaming
-        self._handler = method.open(self)
-        if not self.metadata.get(b"content-type", b"").startswith(framing.CONTENT_TYPE):
+        is_grpc = self.metadata.get(b"content-type", b"").startswith(framing.CONTENT_TYPE)
+        if not is_grpc:
             # Any status but 200 keeps a plain HTTP client from taking this for a success.
             self._connection.send(self._stream, [(b":status", b"415")])
             self._responded = True
+        self._handler = method.open(self)
+        if not is_grpc:
             return self.abort(MalformedError("this port speaks only gRPC"))
         if timeout := self.metadata.get(b"grpc-timeout"):
             try:
