@@ -1,6 +1,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from ringserve.bench.generator import measure
@@ -30,6 +31,19 @@ def test_a_sweep_of_a_mix_is_reported_three_ways(server, tmp_path, capsys, proto
     assert served >= 2 * (results[1]["sent"] + results[3]["sent"])
     assert "p99.9 ms" in capsys.readouterr().out
     assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_requests_come_from_several_files_and_none_of_them_is_replaced(tmp_path, capsys):
+    files = [str(tmp_path / f"{number}.npz") for number in (1, 2)]
+    for momentum, file in enumerate(files, 20):
+        counts = {"hit_counts": [1], "track_counts": [1]}
+        np.savez(file, hits=[[1.0, 2.0]], tracks=[[0.0, 0.0, momentum]], **counts)
+    command = ["bench", "rich1_likelihood", "--file", *files, "--perf-analyzer-input"]
+    assert main([*command, str(tmp_path / "sent.json")]) == 0
+    sent = json.loads((tmp_path / "sent.json").read_text())["data"]
+    assert [each["tracks"]["content"] for each in sent] == [[0, 0, 20], [0, 0, 21]]
+    assert main([*command, files[1]]) == 1
+    assert "is the input" in capsys.readouterr().err
 
 
 def test_an_open_loop_keeps_sending_while_nothing_is_answered(fake_server):

@@ -7,16 +7,17 @@ from pathlib import Path
 
 import msgspec
 
-from ringserve.batch import Arrays, NotFoundError, UsageError
+from ringserve.analysis.files import check_output, locations
+from ringserve.batch import UNLIMITED, Arrays, NotFoundError, Signature, UsageError, validate
 from ringserve.bench import report, workload
 from ringserve.bench.generator import measure
 from ringserve.bench.load import Load
 from ringserve.bench.protocols import Target, write_perf_analyzer_input
 from ringserve.cli.connection import add_connection_options, connect, credentials
-from ringserve.cli.file_options import add_file_options, positive, read_file
-from ringserve.runtime import Bundle
+from ringserve.cli.file_options import add_file_options, add_files, positive, read_file
+from ringserve.runtime import Bundle, load
 from ringserve.runtime.loading import locate
-from ringserve.runtime.registry import families, pipeline_class
+from ringserve.runtime.registry import families
 from ringserve.server.launch import ServerProcess
 
 # Enough different events that no cache flatters the server.
@@ -50,8 +51,9 @@ def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     )
     add("--models", type=Path, metavar="DIR", help="the models folder of its own server")
 
+    add_files(parser, "--file", "events to send (default: simulate)")
+
     add = parser.add_argument_group("requests").add_argument
-    add("--file", type=Path, help="events to send (default: simulate)")
     add("--per-ring", action="store_true", help="make each track an event of its own")
     add("--events", type=positive, default=1, metavar="N", help="events a request (default: 1)")
     add("--protocol", choices=("ringserve", "triton"), default="ringserve")
@@ -60,11 +62,11 @@ def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     add("--priority", type=positive, metavar="N", help="1 is the highest (default: the lowest)")
     add("--seed", type=int, default=0, metavar="S", help="fixes the events and the arrivals")
 
-    load = parser.add_argument_group("load; several values make a sweep")
-    add = load.add_mutually_exclusive_group().add_argument
+    sweep = parser.add_argument_group("load; several values make a sweep")
+    add = sweep.add_mutually_exclusive_group().add_argument
     add("--callers", type=positive, nargs="+", metavar="N", help="closed loop (default: 1 16)")
     add("--rate", type=_amount, nargs="+", metavar="X", help="open loop: requests a second")
-    add = load.add_argument
+    add = sweep.add_argument
     add("--seconds", type=_amount, default=3.0, metavar="X", help="of each load (default: 3)")
     add("--connections", type=positive, default=1, metavar="N", help="to each server (default: 1)")
 
@@ -84,9 +86,7 @@ def configure(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 def run(args: argparse.Namespace) -> None:
     mix = dict(args.mix) or _default_mix()
     _check(args, mix)
-    requests = {
-        model: _requests(args, family) for model, family in _families(args, list(mix)).items()
-    }
+    requests = {model: _requests(args, *kind) for model, kind in _kinds(args, list(mix)).items()}
     if args.perf_analyzer_input:
         write_perf_analyzer_input(next(iter(requests.values())), args.perf_analyzer_input)
         print("Wrote", args.perf_analyzer_input)
@@ -103,8 +103,8 @@ def run(args: argparse.Namespace) -> None:
         address = args.server or stack.enter_context(ServerProcess(*folder, "--only", *mix)).address
         results = [
             result
-            for load in _loads(args, deadline)
-            for result in measure(address, targets, load, **credentials(args))
+            for each in _loads(args, deadline)
+            for result in measure(address, targets, each, **credentials(args))
         ]
     print(report.results_table(results))
     if args.json:
@@ -124,28 +124,37 @@ def _check(args: argparse.Namespace, mix: dict[str, float]) -> None:
     for output in filter(None, (args.json, args.plot, args.perf_analyzer_input)):
         if not output.parent.is_dir():
             raise UsageError(f"the folder {output.parent} does not exist")
-        if args.file and output.resolve() == args.file.resolve():
-            raise UsageError(f"{output} is the input; write to another file")
+        if args.file:
+            check_output(output, locations.expand(args.file))
 
 
-def _families(args: argparse.Namespace, models: list[str]) -> dict[str, str]:
-    """Each model's pipeline, which says what its requests look like."""
+def _kinds(args: argparse.Namespace, models: list[str]) -> dict[str, tuple[str, Signature | None]]:
+    """Each model's family, and the signature by which to read ``--file``."""
     # Any Triton server can be the target, and only ours lists its pipelines.
     if args.server and args.protocol == "ringserve":
         with connect(args) as client:
-            served = {listed.name: listed.pipeline for listed in client.models(timeout=5)}
+            served = {m.name: (m.pipeline, m.signature) for m in client.models(timeout=5)}
         if missing := [model for model in models if model not in served]:
             raise NotFoundError(f"{args.server} has no {missing[0]}; it has {', '.join(served)}")
         return {model: served[model] for model in models}
-    return {
-        model: Bundle.open(locate(args.models / model if args.models else model)).manifest.pipeline
-        for model in models
-    }
+    kinds = {}
+    for model in models:
+        path = locate(args.models / model if args.models else model)
+        # A bundle may have further columns, which only its pipeline knows.
+        signature = load(path).signature if args.file else None
+        kinds[model] = Bundle.open(path).manifest.pipeline, signature
+    return kinds
 
 
-def _requests(args: argparse.Namespace, family: str) -> list[Arrays]:
-    if args.file:
-        events = read_file(args.file, pipeline_class(family).signature, args)
+def _requests(args: argparse.Namespace, family: str, signature: Signature | None) -> list[Arrays]:
+    if args.file and signature:
+        events = read_file(args.file, signature, args)
+        if not args.per_ring:
+            batch = validate(signature, {n: events.get(n) for n in signature.arrays}, UNLIMITED)
+            if batch.events < args.events:
+                raise UsageError(f"--events is {args.events}, and the input has {batch.events}")
+            parts = batch.cut(range(0, batch.events + 1, args.events))
+            return [workload.arguments_of(signature, part) for part in parts]
     else:
         wanted = max(_EVENTS, 4 * args.events)
         events = workload.simulated(
