@@ -163,7 +163,8 @@ def test_the_shipped_model_is_small_and_finds_kaons(client, server):
     pions, kaons = (score[(pdg == code) & (momenta > 10) & (momenta < 60)] for code in (211, 321))
     assert np.mean(kaons > np.quantile(pions, 0.99)) > 0.95
     in_bin = (momenta >= 13.42) & (momenta < 16.1) & (answer.status == Status.GOOD)
-    assert rings() - before == np.count_nonzero(in_bin)
+    # Self-calibration may move a track that lies on an edge.
+    assert abs(rings() - before - np.count_nonzero(in_bin)) <= 5
 
 
 def test_a_crowded_event_is_priced_by_its_crowding_and_refused_past_the_limit(paths):

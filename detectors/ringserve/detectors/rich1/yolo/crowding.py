@@ -29,7 +29,7 @@ class Crowding:
 
     def cost(self, batch: Batch) -> Numbers:
         """Microseconds for each event, beyond those that its counts foretell."""
-        return _PAIR_COST * self._pairs(batch)
+        return np.asarray(_PAIR_COST * self._pairs(batch))
 
     def check(self, batch: Batch) -> None:
         """Refuse a request with an event that would take seconds."""

@@ -29,4 +29,4 @@ def _undo_normalising(norm: torch.nn.BatchNorm2d, inputs: tuple[torch.Tensor]) -
     variance, mean = torch.var_mean(inputs[0], dim=(0, 2, 3))
     norm.running_mean, norm.running_var = mean, variance
     norm.weight.copy_((variance + norm.eps).sqrt())
-    norm.bias += mean
+    norm.bias.add_(mean)
