@@ -1,5 +1,5 @@
-# Each target sets up what it needs. Only Python 3.11 or later is assumed.
-PYTHON ?= python3
+# Each target sets up what it needs. Only the Python of .python-version is assumed.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 unexport PYTHONDONTWRITEBYTECODE
@@ -28,16 +28,16 @@ $(BIN)/python:
 	$(BIN)/pip install -q --no-compile --disable-pip-version-check -c constraints.txt -e ".[$(EXTRAS)]"
 	touch $@
 
-# This generator's version sets the oldest protobuf that a client may have.
+# This generator's version sets the oldest protobuf that a client may have. It needs Python 3.12.
 stubs:
-	$(PYTHON) -m venv .cache/protoc
+	PYENV_VERSION=3.12 python3.12 -m venv .cache/protoc
 	.cache/protoc/bin/pip install -q grpcio-tools==1.62.3 mypy-protobuf==3.6.0
 	PATH=.cache/protoc/bin:$$PATH python -m grpc_tools.protoc -Iproto --python_out=proto \
 		--mypy_out=proto proto/ringserve/*/*.proto
 
-# Pins the newest of everything but torch, whose build each machine picks for itself.
+# Pins the newest of everything but CUDA's libraries, which torch picks for itself.
 lock:
 	$(PYTHON) -m venv --clear .cache/lock
-	.cache/lock/bin/pip install -q torch==2.13.0 -e ".[cpu,train,files,dev]"
+	.cache/lock/bin/pip install -q -e ".[cpu,train,files,dev]"
 	.cache/lock/bin/pip freeze --exclude-editable | sed 's/+.*//' | \
-		grep -viE '^(nvidia-|cuda-|triton=)' > constraints.txt
+		grep -viE '^(nvidia-|cuda-)' > constraints.txt

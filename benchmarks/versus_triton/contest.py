@@ -8,14 +8,13 @@ from itertools import cycle
 from math import isnan
 from statistics import median
 from time import perf_counter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from ringserve.batch import Arrays
 from ringserve.runtime import Pipeline
 
-T = TypeVar("T")
 Call = Callable[[Arrays], Awaitable[Arrays]]
 Trial = Callable[[float], Awaitable[float]]
 """Runs one set-up for about that many seconds, and gives its figure, or NaN if it failed."""
@@ -79,7 +78,7 @@ class Contest:
         return figure
 
 
-def closed_loop(
+def closed_loop[T](
     call: Callable[[T], Awaitable[object]], requests: Sequence[T], callers: int, each: int = 1
 ) -> Trial:
     """Events a second, at ``each`` a request, from callers who wait for every reply."""

@@ -20,8 +20,15 @@ def run(*command, cwd, check=True):
     return done
 
 
-def installed(folder, *requirements):
-    run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
+def oldest_python():
+    """The last Python that has the oldest libraries. The variable is for those who use pyenv."""
+    ask = "PYENV_VERSION=3.12 python3.12 -c 'import sys; print(sys.executable)'"
+    found = subprocess.run(ask, shell=True, capture_output=True, text=True)
+    return found.stdout.strip() or pytest.skip("needs Python 3.12")
+
+
+def installed(folder, *requirements, python=sys.executable):
+    run(python, "-m", "venv", "--without-pip", "venv", cwd=folder)
     pip = (sys.executable, "-m", "pip", "--python", folder / "venv/bin/python")
     run(*pip, "install", "--no-compile", *requirements, cwd=folder)
     return folder / "venv/bin"
@@ -44,7 +51,7 @@ def test_the_demo_runs_from_a_wheel_with_only_the_cpu_extra(tmp_path):
 def test_from_a_git_url_the_client_works_beside_old_libraries_and_serve_names_its_extra(
     tmp_path, fake_server
 ):
-    programs = installed(tmp_path, f"git+{ROOT.as_uri()}", *OLDEST)
+    programs = installed(tmp_path, f"git+{ROOT.as_uri()}", *OLDEST, python=oldest_python())
     program = (
         "from ringserve.client import AsyncClient, Client; "
         f"print(Client('{fake_server.address}').identify('fake', hits=[], tracks=[[7, 0, 0]])"

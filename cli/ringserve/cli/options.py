@@ -8,11 +8,9 @@ from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType, NoneType, UnionType
-from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from ringserve.batch import UsageError
-
-T = TypeVar("T")
 
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _FIRST, _OTHERS = "", "further options"
@@ -51,7 +49,7 @@ def show_in_usage(parser: argparse.ArgumentParser, words: str) -> None:
     parser.usage = f"{start} {words}".rstrip() + " [options]"
 
 
-def read_settings(args: argparse.Namespace, kind: type[T]) -> T:
+def read_settings[T](args: argparse.Namespace, kind: type[T]) -> T:
     """The dataclass that `add_settings` offered."""
     values = {}
     for field, hint in _fields(kind):

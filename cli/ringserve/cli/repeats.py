@@ -9,8 +9,8 @@ _GIVEN = "_given"
 def refuse_repeats(parser: argparse.ArgumentParser) -> None:
     """From now on, options of several values add up, and the others take only one value."""
     for name in (None, "store"):
-        parser.register("action", name, _Store)  # type: ignore[arg-type]
-    parser.register("action", argparse.BooleanOptionalAction, _Switch)  # type: ignore[arg-type]
+        parser.register("action", name, _Store)
+    parser.register("action", argparse.BooleanOptionalAction, _Switch)
 
 
 def _record(action: argparse.Action, namespace: argparse.Namespace, value: Any) -> None:

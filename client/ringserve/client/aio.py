@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import grpc
 from numpy.typing import ArrayLike
 
 from ringserve.batch import Arrays, RingserveError
 from ringserve.client.merging import Merger, Route, small_event
-from ringserve.client.methods import FILTER_HITS, IDENTIFY, RUN, Method, R, Request
+from ringserve.client.methods import FILTER_HITS, IDENTIFY, RUN, Method, Request
 from ringserve.client.pool import (
     DEFAULT_ADDRESS,
     DEFAULT_RETRIES,
@@ -19,13 +19,18 @@ from ringserve.client.pool import (
     deadline_in,
     time_left,
 )
-from ringserve.client.replies import FilterReply, IdentifyReply, ModelInfo, RunReply, listed_models
+from ringserve.client.replies import (
+    FilterReply,
+    IdentifyReply,
+    ModelInfo,
+    Reply,
+    RunReply,
+    listed_models,
+)
 from ringserve.client.security import Tls
 from ringserve.client.streaming import Outbox
 
 Requests = Iterable[Mapping[str, Any]] | AsyncIterable[Mapping[str, Any]]
-
-T = TypeVar("T")
 
 
 class AsyncClient:
@@ -180,7 +185,7 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _infer(
+    async def _infer[R: Reply](
         self,
         method: Method[R],
         model: str,
@@ -192,7 +197,7 @@ class AsyncClient:
         request = Request(method, model, version, given, None, checksum)
         return await self._call(method.name, request.data, request.decode, deadline, request.pinned)
 
-    async def _call(
+    async def _call[T](
         self,
         name: str,
         data: bytes,
@@ -215,7 +220,7 @@ class AsyncClient:
             await asyncio.sleep(pause)
             connection = retries.pick()
 
-    async def _stream(
+    async def _stream[R: Reply](
         self, outbox: Outbox[R], requests: Requests
     ) -> AsyncIterator[R | RingserveError]:
         async def encoded() -> AsyncIterator[bytes]:

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import grpc
 from numpy.typing import ArrayLike
 
 from ringserve.batch import Arrays, RingserveError
-from ringserve.client.methods import FILTER_HITS, IDENTIFY, RUN, Method, R, Request
+from ringserve.client.methods import FILTER_HITS, IDENTIFY, RUN, Method, Request
 from ringserve.client.pool import (
     DEFAULT_ADDRESS,
     DEFAULT_RETRIES,
@@ -18,11 +18,16 @@ from ringserve.client.pool import (
     deadline_in,
     time_left,
 )
-from ringserve.client.replies import FilterReply, IdentifyReply, ModelInfo, RunReply, listed_models
+from ringserve.client.replies import (
+    FilterReply,
+    IdentifyReply,
+    ModelInfo,
+    Reply,
+    RunReply,
+    listed_models,
+)
 from ringserve.client.security import Tls
 from ringserve.client.streaming import Outbox
-
-T = TypeVar("T")
 
 
 class Client:
@@ -232,7 +237,7 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _infer(
+    def _infer[R: Reply](
         self,
         method: Method[R],
         model: str,
@@ -245,7 +250,7 @@ class Client:
         request = Request(method, model, version, given, None, checksum)
         return self._call(method.name, request.data, request.decode, deadline, request.pinned)
 
-    def _call(
+    def _call[T](
         self,
         name: str,
         data: bytes,
@@ -266,7 +271,7 @@ class Client:
             time.sleep(pause)
             connection = retries.pick()
 
-    def _stream(
+    def _stream[R: Reply](
         self, outbox: Outbox[R], requests: Iterable[Mapping[str, Any]]
     ) -> Iterator[R | RingserveError]:
         def encoded() -> Iterator[bytes]:

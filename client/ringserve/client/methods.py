@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from numbers import Integral, Real
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +16,10 @@ from ringserve.client.replies import FilterReply, IdentifyReply, Reply, RunReply
 from ringserve.v1.raw import columns_field, raw_message
 from ringserve.v1.tensors import write_input
 
-R = TypeVar("R", bound=Reply)
-
 _EXTRAS = ("conditions", "details", "priority")
 
 
-class Method(ABC, Generic[R]):
+class Method[R: Reply](ABC):
     def __init__(self, name: str, reply: type[R]) -> None:
         self.name = name
         self.stream_name = f"{name}Stream"
@@ -63,7 +61,7 @@ class Method(ABC, Generic[R]):
     def _write_own_fields(self, request: Any, given: Mapping[str, Any]) -> None: ...
 
 
-class Request(Generic[R]):
+class Request[R: Reply]:
     """One encoded request, and what is needed to make sense of its reply."""
 
     __slots__ = ("_checksum", "_jagged", "_needs_revision", "data", "method", "pinned")
@@ -123,7 +121,7 @@ class RunMethod(Method[RunReply]):
                 write_input(request.arrays, name, value)
 
 
-class TypedMethod(Method[R]):
+class TypedMethod[R: Reply](Method[R]):
     """A method with a float32 field for each input."""
 
     def __init__(

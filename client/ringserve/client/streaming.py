@@ -3,14 +3,15 @@
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Generic
+from typing import Any
 
 from ringserve.batch import InvalidArgumentError, RingserveError
 from ringserve.client.connection import Connection
-from ringserve.client.methods import Method, R, Request
+from ringserve.client.methods import Method, Request
+from ringserve.client.replies import Reply
 
 
-class Outbox(Generic[R]):
+class Outbox[R: Reply]:
     def __init__(
         self,
         method: Method[R],

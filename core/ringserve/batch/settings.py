@@ -4,12 +4,10 @@
 """
 
 from dataclasses import MISSING, field
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-def setting(default: T, help: str, *, common: bool = False, group: str = "") -> T:
+def setting[T](default: T, help: str, *, common: bool = False, group: str = "") -> T:
     """A field with a default. The command line offers it as ``--field-name``.
 
     ``common`` marks one of the few that most people need. ``group`` is a heading for the others.
@@ -22,6 +20,6 @@ def required(help: str) -> Any:
     return field(default=MISSING, metadata={"help": help, "common": True})
 
 
-def section(kind: type[T], group: str, *, common: tuple[str, ...] = ()) -> T:
+def section[T](kind: type[T], group: str, *, common: tuple[str, ...] = ()) -> T:
     """A dataclass of further settings, listed under ``group`` but for the ``common`` fields."""
     return field(default_factory=kind, metadata={"group": group, "common": common})

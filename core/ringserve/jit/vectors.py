@@ -8,7 +8,8 @@ numbers, and the functions here. All but `blocks_of` work only inside kernels.
 
 import math
 import operator
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from llvmlite import ir
@@ -18,7 +19,7 @@ from numba.core.typeconv import Conversion
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
 from ringserve.batch import Floats
-from ringserve.jit.kernels import F, kernel
+from ringserve.jit.kernels import kernel
 
 if TYPE_CHECKING:
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 else:
     from numba.extending import intrinsic
 
-Vec16: TypeAlias = Any
+type Vec16 = Any
 WIDTH = 16
 
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
@@ -42,7 +43,7 @@ _VEC16 = _Vec16Type("Vec16")
 register_model(_Vec16Type)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
 
 
-def step_kernel(function: F) -> F:
+def step_kernel[F: Callable[..., Any]](function: F) -> F:
     """As `kernel`, for a short step that other kernels call often: unable to allocate.
 
     Otherwise numba counts references to every array that is passed, which takes longer than the
@@ -53,7 +54,7 @@ def step_kernel(function: F) -> F:
     return cast(F, compiled)
 
 
-def inner_kernel(function: F) -> F:
+def inner_kernel[F: Callable[..., Any]](function: F) -> F:
     """As `step_kernel`, and inlined."""
     compiled: Any = step_kernel(function)
     compiled.targetoptions.update(forceinline=True)

@@ -5,14 +5,12 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from ringserve.batch import BundleError, quoted
 from ringserve.triton.repository import CONFIG, parse_config
-
-T = TypeVar("T")
 
 FORMAT = 2
 """The newest format. Every older one opens too."""
@@ -126,15 +124,15 @@ class Bundle:
             )
         return contents
 
-    def detector(self, kind: type[T]) -> T:
+    def detector[T](self, kind: type[T]) -> T:
         """The detector's constants as the dataclass ``kind``."""
         return self._convert("detector", self.manifest.detector, kind)
 
-    def settings(self, kind: type[T]) -> T:
+    def settings[T](self, kind: type[T]) -> T:
         """The pipeline's settings as the dataclass ``kind``."""
         return self._convert("settings", self.manifest.settings, kind)
 
-    def _convert(self, section: str, values: dict[str, Any], kind: type[T]) -> T:
+    def _convert[T](self, section: str, values: dict[str, Any], kind: type[T]) -> T:
         try:
             return msgspec.convert(values, kind)
         except msgspec.ValidationError as error:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import TypeVar
 
 from ringserve.runtime import Bundle
 from ringserve.runtime.bundle import MODEL_NAME, versions
@@ -10,7 +9,6 @@ from ringserve.runtime.registry import shipped_models
 from ringserve.server.patience import Patience
 from ringserve.server.settings import Settings
 
-T = TypeVar("T")
 Stamp = frozenset[tuple[str, int, int, int]]
 """Changes whenever one of a version's files is added, written, replaced or made readable."""
 
@@ -48,7 +46,7 @@ class ModelsFolder:
     def bundle(self, path: Path, stamp: Stamp) -> Bundle:
         return self._read(("bundle", path, stamp), lambda: Bundle.open(path))
 
-    def _read(self, key: Hashable, function: Callable[[], T]) -> T:
+    def _read[T](self, key: Hashable, function: Callable[[], T]) -> T:
         return self._patience.call(key, function, self.wait_s, self._limit_s)
 
 

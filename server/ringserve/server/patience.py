@@ -4,9 +4,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _MOST_HUNG = 256
 
@@ -34,7 +32,7 @@ class Patience:
         """Whether a call that was asked for since `forget_unwanted` has yet to give its result."""
         return any(call.wanted for call in self._calls.values())
 
-    def call(self, key: Hashable, function: Callable[[], T], wait_s: float, limit_s: float) -> T:
+    def call[T](self, key: Hashable, function: Callable[[], T], wait_s: float, limit_s: float) -> T:
         """The result of ``function``, which is waited for only the first time that it is asked.
 
         Raises `StillRunningError` after ``wait_s``, and TimeoutError once ``limit_s`` have passed.

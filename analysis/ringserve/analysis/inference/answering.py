@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
@@ -20,8 +20,6 @@ from ringserve.batch import (
     validate,
 )
 from ringserve.runtime.pipeline import Trace
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ def answer_file(
     )
 
 
-def each_chunk(
+def each_chunk[T](
     file: EventFile | Dataset, job: Job, work: Callable[[Chunk], T]
 ) -> Iterator[tuple[Chunk, T]]:
     """Each chunk in order, with the result of ``work``, which other threads do."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from multiprocessing.connection import Connection
 from threading import Condition
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 from tqdm import tqdm
 
@@ -19,10 +19,8 @@ from ringserve.analysis.files.locations import shown
 from ringserve.analysis.models import Model, ModelSource
 from ringserve.batch import InternalError, RingserveError, UsageError
 
-T = TypeVar("T", covariant=True)
 
-
-class FileTask(Protocol[T]):
+class FileTask[T](Protocol):
     """The work on one file. It and its result must be fit to pickle."""
 
     @property
@@ -38,7 +36,7 @@ class Failure:
     message: str
 
 
-def attempt(task: FileTask[T], models: Sequence[Model]) -> T | Failure:
+def attempt[T](task: FileTask[T], models: Sequence[Model]) -> T | Failure:
     """A fault of this file's own is returned. One that would fail every file is raised."""
     try:
         return task.run(models)
@@ -67,7 +65,7 @@ class Workers:
             worker.process.join()
             worker.pipe.close()
 
-    def run(self, tasks: Sequence[FileTask[T]], models: Sequence[Model]) -> list[T | Failure]:
+    def run[T](self, tasks: Sequence[FileTask[T]], models: Sequence[Model]) -> list[T | Failure]:
         """Every task's result, in order, given the caller's own ``models`` from the same sources.
 
         If there are several tasks, each failure is also printed as soon as it is known.
@@ -82,7 +80,7 @@ class Workers:
             return queue.results()
 
 
-class _Queue(Generic[T]):
+class _Queue[T]:
     """Tasks that several threads take, and their results. It closes at the first raised error."""
 
     def __init__(self, tasks: Sequence[FileTask[T]]) -> None:
@@ -134,7 +132,7 @@ class _Worker:
         self.process.start()
         theirs.close()
 
-    def feed(self, queue: _Queue[T], held: Sequence[ModelSource]) -> None:
+    def feed[T](self, queue: _Queue[T], held: Sequence[ModelSource]) -> None:
         """Pass tasks to the process, from when it is ready until they run out or it dies."""
         self.pipe.recv()
         for index, task in queue:

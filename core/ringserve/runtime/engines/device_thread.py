@@ -11,16 +11,14 @@ import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 # Unlike an executor's queue, this one is safe to fill from a finaliser.
 _jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
 _unstarted = threading.Lock()
 
 
-def on_device(job: Callable[[], T]) -> T:
+def on_device[T](job: Callable[[], T]) -> T:
     """Run ``job`` on the device's thread, and wait for it. A job must not call this."""
     if _unstarted.acquire(blocking=False):
         threading.Thread(target=_work, name="device", daemon=True).start()
@@ -42,7 +40,7 @@ def _work() -> None:
         _settle(*_jobs.get())
 
 
-def _settle(job: Callable[[], T], outcome: Future[T]) -> None:
+def _settle[T](job: Callable[[], T], outcome: Future[T]) -> None:
     try:
         outcome.set_result(job())
     except BaseException as error:

@@ -1,7 +1,5 @@
 """Parse what a caller sends, without letting it grow out of proportion."""
 
-from typing import TypeVar
-
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -9,8 +7,6 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from ringserve.batch import InvalidArgumentError, NotFoundError, quoted
 from ringserve.v1 import service_pb2
 from ringserve.v1.raw import chunked_message
-
-M = TypeVar("M", bound=Message)
 
 LARGE_BYTES = 1 << 20
 _MAX_FIELDS = 2000
@@ -22,7 +18,7 @@ _PACKING = {
 }
 
 
-def parse(kind: type[M], data: bytes | bytearray) -> M:
+def parse[M: Message](kind: type[M], data: bytes | bytearray) -> M:
     """``data`` as a message of ``kind``."""
     try:
         # Two bytes on the wire can be a hundred in memory, so count a large message's fields first.

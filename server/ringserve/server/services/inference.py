@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Coroutine
 from functools import partial
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from ringserve.batch import Batch, RingserveError
 from ringserve.server.answer import Answer
@@ -23,8 +23,6 @@ from ringserve.server.services.expansion import expanded_bytes
 from ringserve.server.services.queries import NO_MESSAGE
 from ringserve.server.transports.interface import Call, Handler, Message, Method
 from ringserve.server.transports.status import drop_cause
-
-T = TypeVar("T")
 
 
 def unary_method(calls: Calls, codec: Codec) -> Method:
@@ -168,5 +166,5 @@ class Request(Handler):
     async def _encode_large(self, parts: list[Answer]) -> None:
         self._succeed(*await self._on_thread(partial(self._encode, parts)))
 
-    def _on_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
+    def _on_thread[T](self, work: Callable[[], T]) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._calls.large_work, work)

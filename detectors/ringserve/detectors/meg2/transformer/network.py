@@ -4,7 +4,6 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +14,6 @@ from ringserve.detectors.meg2.selection import Selection
 from ringserve.detectors.meg2.selector import Selector
 from ringserve.detectors.meg2.signature import CLASSES, MAX_TILES
 from ringserve.runtime.engines import Engine
-
-Rows = TypeVar("Rows", float, NDArray[np.float64])
 
 # In microseconds of one core.
 CALL_COST = 150.0
@@ -76,7 +73,7 @@ class Network:
             yield group
 
 
-def network_cost(parameters: int, rows: Rows) -> Rows:
+def network_cost[Rows: (float, NDArray[np.float64])](parameters: int, rows: Rows) -> Rows:
     """Roughly the microseconds of one core for a sample with this many hits and tiles.
 
     A row meets each parameter once. Attention grows with the pairs of rows and with the width,
