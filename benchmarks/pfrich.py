@@ -92,7 +92,6 @@ def main() -> None:
         many_tracks(model, client, requests_of("pfrich", events, EVENTS)[0], args.seconds)
         many_tracks(model, client, requests_of("pfrich", crowded, EVENTS // 8)[0], args.seconds)
         one_track(model, client, events, args.seconds)
-    print(f"Goals for '{SERVED}': a speed of 3 or more, and at most 2 empty calls for one track")
 
 
 if __name__ == "__main__":

@@ -85,6 +85,17 @@ def test_one_wrong_convention_is_refused_and_named(folder, tmp_path, capsys, rig
     assert not list(tmp_path.glob("pfrich/[0-9]*"))
 
 
+def test_the_authors_column_is_read_from_a_file(folder, tmp_path):
+    events = dict(np.load(folder / "expect.npz"))
+    theirs, tracks = events.pop("probabilities"), events.pop("tracks")
+    names = (f"tracks_{name}" for name in ("x", "y", "px", "py", "pz", "theta_c"))
+    np.savez(tmp_path / "events.npz", **events, **dict(zip(names, tracks.T, strict=True)))
+    words = f"infer {folder}/models {tmp_path}/events.npz --output {tmp_path}/answers.npz"
+    assert main(words.split()) == 0
+    answers = np.load(tmp_path / "answers.npz")["probabilities"]
+    assert np.mean(np.abs(answers - theirs).max(axis=1) < 1e-5) >= 0.98
+
+
 def test_an_onnx_encoder_needs_no_torch(folder, tmp_path):
     script = "import sys; sys.modules['torch'] = None; import ringserve.cli.main as m; "
     script += "sys.exit(m.main(sys.argv[1:]))"

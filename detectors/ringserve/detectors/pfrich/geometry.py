@@ -54,8 +54,6 @@ class Optics(NamedTuple):
     aerogel_distance: float
     thickness: float
     gap: float
-    outer: Cone
-    inner: Cone
     reflectivity: float
     tile_rows: tuple[int, ...]
     tile_pitch: float
@@ -70,6 +68,8 @@ class Optics(NamedTuple):
     time_gate: float
     min_momentum: float
     max_momentum: float
+    outer: Cone
+    inner: Cone
 
 
 @dataclass(frozen=True)

@@ -32,13 +32,13 @@ class Binning(NamedTuple):
     """An `ImageRecipe` in the form that kernels take."""
 
     size: int
-    x: Axis
-    y: Axis
     rows_are_y: bool
     scaling: int
     gain: float
     tiles_only: bool
     whole_event: bool
+    x: Axis
+    y: Axis
 
 
 @dataclass(frozen=True)
@@ -95,13 +95,13 @@ class ImageRecipe:
         )
         return Binning(
             self.image_size,
-            x,
-            y,
             rows_are_y=self.image_rows == "y",
             scaling=SCALINGS.index(self.image_scaling),
             gain=float(self.image_gain),
             tiles_only=self.tiles_only,
             whole_event=self.image_hits == "event",
+            x=x,
+            y=y,
         )
 
 

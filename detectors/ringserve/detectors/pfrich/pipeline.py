@@ -10,10 +10,10 @@ from ringserve.detectors.pfrich import sensor_map
 from ringserve.detectors.pfrich.answers import fill_probabilities
 from ringserve.detectors.pfrich.geometry import SPECIES, Detector, Table
 from ringserve.detectors.pfrich.images import ImageRecipe
+from ringserve.detectors.pfrich.method import Method
 from ringserve.detectors.pfrich.reconstruction import (
     EXPECTED,
     SEEN,
-    Method,
     Reconstruction,
     reconstruct,
 )

@@ -1,7 +1,7 @@
 """From an event's hits and tracks to each track's status, rings, features and image."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,8 @@ from ringserve.detectors.pfrich.features import (
 )
 from ringserve.detectors.pfrich.geometry import MASSES, Optics, Table, inverse_beta
 from ringserve.detectors.pfrich.hits import PIXEL, T, clean
-from ringserve.detectors.pfrich.images import Binning, Images, histogram
+from ringserve.detectors.pfrich.images import Images, histogram
+from ringserve.detectors.pfrich.method import Method, with_names, without_names
 from ringserve.detectors.pfrich.mismatch import is_mismatched
 from ringserve.detectors.pfrich.photons import EMISSION_TIME, Track, photon_paths, track_at_aerogel
 from ringserve.detectors.pfrich.ring_fit import (
@@ -42,17 +43,6 @@ from ringserve.jit.vectors import step_kernel
 LOG_LIKELIHOOD, SEEN, EXPECTED = range(3)
 TIMING_TRACKS = 8
 """The fastest this many tracks fit an event's start time."""
-
-
-class Method(NamedTuple):
-    """Everything about a bundle that its reconstruction depends on."""
-
-    optics: Optics
-    binning: Binning
-    fits_start_time: bool
-    flags_mismatch: bool
-    trained_index: float
-    """The features are those of an aerogel with this index."""
 
 
 class Reconstruction(NamedTuple):
@@ -75,7 +65,7 @@ def reconstruct(
     """Reconstruct every event of a batch, on sensors with the map `efficiency`."""
     rows, counts = batch.arrays, batch.counts
     status, table, images, angles, rings, start_times, clean_hits = reconstruct_events(
-        method,
+        without_names(method),
         efficiency,
         (rows["hits"], counts["hits"], rows["tracks"], counts["tracks"], batch.conditions),
         EMBEDDING + embedding_width,
@@ -86,9 +76,10 @@ def reconstruct(
 
 @kernel
 def reconstruct_events(
-    method: Method, efficiency: Table, events: tuple[Floats, Ints, Floats, Ints, Table], width: int
+    fields: Any, efficiency: Table, events: tuple[Floats, Ints, Floats, Ints, Table], width: int
 ) -> tuple[Ints, Floats, tuple[Ints, Ints, Floats], Floats, Table, Table, Ints]:
     """Return the arrays of a `Reconstruction`."""
+    method = with_names(fields)
     all_hits, hit_counts, tracks, track_counts, conditions = events
     status, table = np.empty(len(tracks), np.int64), np.zeros((len(tracks), width), np.float32)
     angles, rings = np.zeros(len(tracks), np.float32), np.zeros((len(tracks), 3, len(MASSES)))

@@ -10,6 +10,7 @@ from ringserve.detectors.pfrich.calibration.sample import Sample
 from ringserve.detectors.pfrich.conditions import START_TIME, under_conditions
 from ringserve.detectors.pfrich.geometry import MASSES, Optics, Table, inverse_beta, tile_centre
 from ringserve.detectors.pfrich.hits import X, Y, clean
+from ringserve.detectors.pfrich.method import Method
 from ringserve.detectors.pfrich.mismatch import BRIGHT_PHOTONS, RING_LOG_LIKELIHOOD
 from ringserve.detectors.pfrich.photons import (
     ANGLE,
@@ -23,7 +24,6 @@ from ringserve.detectors.pfrich.reconstruction import (
     EXPECTED,
     LOG_LIKELIHOOD,
     SEEN,
-    Method,
     Reconstruction,
 )
 from ringserve.detectors.pfrich.ring_fit import Ring, background_density, ring_at, signal_density

@@ -6,7 +6,8 @@ import numpy as np
 
 from ringserve.batch import Batch, Ints, edges_within, read_only
 from ringserve.detectors.pfrich.geometry import Table
-from ringserve.detectors.pfrich.reconstruction import Method, Reconstruction, reconstruct
+from ringserve.detectors.pfrich.method import Method
+from ringserve.detectors.pfrich.reconstruction import Reconstruction, reconstruct
 
 
 @dataclass(frozen=True)

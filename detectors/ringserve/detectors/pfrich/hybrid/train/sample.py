@@ -9,7 +9,8 @@ from ringserve.batch import UNLIMITED, Arrays, Floats, Ints, UsageError, concate
 from ringserve.detectors.pfrich import simulation
 from ringserve.detectors.pfrich.features import GOOD, MOMENTUM, Features
 from ringserve.detectors.pfrich.geometry import SPECIES, Detector, Table
-from ringserve.detectors.pfrich.reconstruction import Method, reconstruct
+from ringserve.detectors.pfrich.method import Method
+from ringserve.detectors.pfrich.reconstruction import reconstruct
 from ringserve.detectors.pfrich.sensor_map import UNIFORM
 from ringserve.detectors.pfrich.signature import SIGNATURE
 from ringserve.training.weighting import Weighting
