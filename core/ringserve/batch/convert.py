@@ -29,9 +29,11 @@ def as_counts(name: str, value: Any) -> Ints:
         raise InvalidArgumentError(
             f"{name} has shape {list(given.shape)}; send a flat list with one count an event"
         )
+    if given.dtype == _INT64:
+        return given.copy()
     with np.errstate(invalid="ignore"):
         counts = np.array(given, _INT64)
-    if given.dtype != _INT64 and (wrong := np.flatnonzero(counts != given)).size:
+    if (wrong := np.flatnonzero(counts != given)).size:
         raise InvalidArgumentError(
             f"{name} row {wrong[0]} is {given[wrong[0]]}; send whole numbers of rows"
         )

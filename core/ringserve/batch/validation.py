@@ -39,18 +39,18 @@ def validate(
         return tensor_batch(signature.tensors, given, limits)
     arrays: dict[str, Floats] = {}
     counts: dict[str, Ints] = {}
-    shared = []
+    shared, nbytes = [], 0
     for spec in signature.inputs:
-        if type(value := given.get(spec.name)) is Ragged:
+        if type(value := given.get(name := spec.name)) is Ragged:
             given = _with_rows_and_counts(given, spec, value)
-            value = given[spec.name]
-        rows = arrays[spec.name] = _rows(spec, value)
-        counts[spec.name] = _counts(spec, given.get(spec.counts), len(rows), limits)
+            value = given[name]
+        rows = arrays[name] = _rows(spec, value)
+        counts[name] = _counts(spec, given.get(spec.counts), len(rows), limits)
+        nbytes += rows.nbytes
         if spec.shareable and _flag(spec.share_flag, given.get(spec.share_flag)):
             shared.append(spec)
 
     events = _event_count(signature, counts, shared)
-    nbytes = sum([rows.nbytes for rows in arrays.values()])
     for spec in shared:
         nbytes += arrays[spec.name].nbytes * (events - 1)
     limits.check_bytes(nbytes)
@@ -159,7 +159,7 @@ def _event_count(signature: Signature, counts: dict[str, Ints], shared: list[Inp
 
 
 def _flag(name: str, value: Any) -> bool:
-    if value is not None and not isinstance(value, int | np.bool_):
+    if value is not None and not isinstance(value, (int, np.bool_)):
         raise InvalidArgumentError(f"{name} is {quoted(str(value))}; send a boolean")
     return bool(value)
 
@@ -188,6 +188,8 @@ def _none_stated(conditions: int) -> NDArray[np.float64]:
 
 def _conditions(signature: Signature, stated: Any, events: int) -> NDArray[np.float64]:
     row = _none_stated(len(signature.conditions))
+    if stated is None and events == 1:
+        return row
     if stated is not None and not isinstance(stated, Mapping):
         raise InvalidArgumentError("conditions must be a dictionary from names to numbers")
     if stated:

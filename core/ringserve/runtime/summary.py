@@ -35,9 +35,12 @@ class AnswerSummary:
         """Count one batch."""
         if self._has_status:
             status = outputs["status"]
-            known = status[(status >= 0) & (status < _STATUSES)]
-            self.statuses += np.bincount(known, minlength=_STATUSES)
-            self.species += (status == 0).astype(np.float32) @ outputs[self._probabilities]
+            flagged = np.count_nonzero(status)
+            self.statuses[0] += len(status) - flagged
+            if flagged:
+                known = status[(status > 0) & (status < _STATUSES)]
+                self.statuses += np.bincount(known, minlength=_STATUSES)
+            self.species += np.dot(status == 0, outputs[self._probabilities])
         if self._has_mask:
             self.masked_hits += len(outputs["mask"])
             self.kept_hits += int(np.count_nonzero(outputs["mask"]))

@@ -13,11 +13,17 @@ from ringserve.batch.shapes import DTYPES, MOST_AXES, array_of
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
+def sendable(array: NDArray[Any]) -> tuple[str, NDArray[Any]]:
+    """The name of a type that can cross the wire, and ``array`` in that type."""
+    if name := _NAMES.get(array.dtype):
+        return name, array
+    # In another byte order, or a long double.
+    return sendable(array.astype(DTYPES.get(array.dtype.name, np.float64)))
+
+
 def write_tensor(tensor: Any, array: NDArray[Any]) -> None:
-    if array.dtype not in _NAMES:
-        # In another byte order, or a long double.
-        array = array.astype(DTYPES.get(array.dtype.name, np.float64))
-    tensor.dtype, tensor.data = _NAMES[array.dtype], array.tobytes()
+    tensor.dtype, array = sendable(array)
+    tensor.data = array.tobytes()
     tensor.shape.extend(array.shape)
 
 

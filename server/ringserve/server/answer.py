@@ -1,5 +1,6 @@
-"""What the scheduler hands back for a protocol to encode."""
+"""What a protocol makes a reply from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ringserve.batch import Arrays
@@ -15,3 +16,12 @@ class Answer:
     inference_s: float
     batch_size: int
     batch_requests: int
+
+
+@dataclass(slots=True)
+class Asked:
+    """What a reply needs of its request. Only this waits in the queue beside the batch."""
+
+    id: int | str
+    outputs: Sequence[str] = ()
+    """Their names, in a protocol that lets the caller choose."""

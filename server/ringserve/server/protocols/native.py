@@ -1,21 +1,31 @@
 """The ``ringserve.v1`` protocol."""
 
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.batch import Arrays, InvalidArgumentError, RingserveError, Signature, quoted
-from ringserve.server.answer import Answer
+from ringserve.server.answer import Answer, Asked
 from ringserve.server.model import Model
+from ringserve.server.protocols.pieces import opening
 from ringserve.v1 import service_pb2 as pb
 from ringserve.v1.raw import REVISION, chunked_message, columns_field, raw_message
 from ringserve.v1.signatures import described
-from ringserve.v1.tensors import read_inputs, write_tensor
+from ringserve.v1.tensors import read_inputs, sendable
 
 _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
+_NO_ID = Asked(0)
+# A `Timing`'s three floats, each after its tag.
+_STAGES = struct.Struct("<BfBfBf")
+_QUEUE, _FEATURES, _INFERENCE = (
+    pb.Timing.DESCRIPTOR.fields_by_name[f"{stage}_us"].number << 3 | 5
+    for stage in ("queue", "features", "inference")
+)
 
 
 class _Codec(ABC):
@@ -26,38 +36,36 @@ class _Codec(ABC):
         self._method = method
         self._classes_field = classes_field
         self._reply_type = raw_message(f"{method}Reply")
+        self._field_numbers = {
+            field.name: field.number for field in self._reply_type.DESCRIPTOR.fields
+        }
 
     def target(self, request: Any) -> tuple[str, int, int, int]:
         return request.model, request.version, request.timeout_us, request.priority
 
-    def arguments(self, request: Any, signature: Signature) -> dict[str, Any]:
+    def read(self, request: Any, signature: Signature) -> tuple[dict[str, Any], Asked]:
         given = read_inputs(tensors, signature.arrays) if (tensors := request.arrays) else {}
         self._read_own_fields(request, signature, given)
         if conditions := request.conditions:
             given["conditions"] = conditions
         if request.details:
             given["details"] = True
-        return given
+        return given, Asked(number) if (number := request.id) else _NO_ID
 
-    def without_rows(self, request: Any) -> Any:
-        return self.request_type(id=request.id)
-
-    def reply(self, request: Any, model: Model, answer: Answer) -> bytes:
-        signature = model.pipeline.signature
+    def reply(self, asked: Asked, model: Model, answer: Answer) -> bytes:
         if (head := model.reply_heads.get(self)) is None:
             head = model.reply_heads[self] = self._head(model).SerializeToString()
-        reply = self._reply_type()
-        reply.id = request.id
-        timing = reply.timing
-        timing.queue_us = 1e6 * answer.queue_s
-        timing.features_us = 1e6 * answer.features_s
-        timing.inference_us = 1e6 * answer.inference_s
-        timing.batch_size = answer.batch_size
-        timing.batch_requests = answer.batch_requests
-        self._write_outputs(reply, signature, answer.outputs)
-        # Protobuf merges messages that follow one another.
-        encoded: bytes = head + reply.SerializeToString()
-        return encoded
+        stages = _STAGES.pack(
+            _QUEUE, 1e6 * answer.queue_s,
+            _FEATURES, 1e6 * answer.features_s,
+            _INFERENCE, 1e6 * answer.inference_s,
+        )  # fmt: skip
+        timing = _timing(self._field_numbers["timing"], answer.batch_size, answer.batch_requests)
+        pieces = [head, timing, stages]
+        if asked.id:
+            pieces.append(self._reply_type(id=asked.id).SerializeToString())
+        self._add_outputs(pieces, model.pipeline.signature, answer.outputs)
+        return b"".join(pieces)
 
     def stream_reply(self, reply: bytes) -> bytes:
         return reply
@@ -78,7 +86,7 @@ class _Codec(ABC):
     ) -> None: ...
 
     @abstractmethod
-    def _write_outputs(self, reply: Any, signature: Signature, outputs: Arrays) -> None: ...
+    def _add_outputs(self, pieces: list[Any], signature: Signature, outputs: Arrays) -> None: ...
 
 
 class RunCodec(_Codec):
@@ -97,9 +105,11 @@ class RunCodec(_Codec):
                 )
             given[name] = bool(value) if name in flags and value in (0, 1) else value
 
-    def _write_outputs(self, reply: Any, signature: Signature, outputs: Arrays) -> None:
+    def _add_outputs(self, pieces: list[Any], signature: Signature, outputs: Arrays) -> None:
         for name, values in outputs.items():
-            write_tensor(reply.arrays.add(name=name, per=signature.every_output[name].per), values)
+            pieces += _tensor(
+                self._field_numbers["arrays"], name, signature.every_output[name].per, values
+            )
 
 
 class TypedCodec(_Codec):
@@ -135,10 +145,8 @@ class TypedCodec(_Codec):
     def _read_own_fields(self, request: Any, signature: Signature, given: dict[str, Any]) -> None:
         for name, counts_name, width_name, usual_width in self._fields(request, signature):
             if name not in given:
-                values = _numbers(name, getattr(request, name), _FLOAT32)
                 width = getattr(request, width_name) or usual_width
-                # Values that fill no whole rows stay flat, for validation to name.
-                given[name] = values if len(values) % width else values.reshape(-1, width)
+                given[name] = _numbers(name, getattr(request, name), _FLOAT32, width)
             elif getattr(request, name):
                 raise InvalidArgumentError(f"{name} is sent twice")
             if (chunks := getattr(request, counts_name)) or request.no_events:
@@ -152,12 +160,15 @@ class TypedCodec(_Codec):
             if request.HasField(option.name):
                 given[option.name] = getattr(request, option.name)
 
-    def _write_outputs(self, reply: Any, signature: Signature, outputs: Arrays) -> None:
+    def _add_outputs(self, pieces: list[Any], signature: Signature, outputs: Arrays) -> None:
         for spec in signature.outputs:
-            setattr(reply, spec.name, outputs[spec.name].tobytes())
+            values = np.ascontiguousarray(outputs[spec.name])
+            pieces += opening(self._field_numbers[spec.name], values.nbytes), values
         if len(outputs) > len(signature.outputs):
             for spec in signature.details:
-                write_tensor(reply.details.add(name=spec.name, per=spec.per), outputs[spec.name])
+                pieces += _tensor(
+                    self._field_numbers["details"], spec.name, spec.per, outputs[spec.name]
+                )
 
     def _head(self, model: Model) -> Any:
         reply = super()._head(model)
@@ -167,11 +178,37 @@ class TypedCodec(_Codec):
         return reply
 
 
-def _numbers(name: str, chunks: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+@lru_cache(maxsize=4096)
+def _timing(field: int, batch_size: int, batch_requests: int) -> bytes:
+    """All of it but the stages. They follow in the same field, as some parsers merge no two."""
+    sizes = pb.Timing(batch_size=batch_size, batch_requests=batch_requests).SerializeToString()
+    return opening(field, len(sizes) + _STAGES.size) + sizes
+
+
+def _tensor(field: int, name: str, per: str, values: NDArray[Any]) -> tuple[bytes, NDArray[Any]]:
+    dtype, values = sendable(values)
+    head = _tensor_head(field, name, per, dtype, values.shape, values.nbytes)
+    return head, np.ascontiguousarray(values)
+
+
+@lru_cache(maxsize=4096)
+def _tensor_head(
+    field: int, name: str, per: str, dtype: str, shape: tuple[int, ...], nbytes: int
+) -> bytes:
+    """All of a `Tensor` but its values."""
+    described = pb.Tensor(name=name, per=per, dtype=dtype, shape=shape).SerializeToString()
+    described += opening(pb.Tensor.DATA_FIELD_NUMBER, nbytes)
+    return opening(field, len(described) + nbytes) + described
+
+
+def _numbers(name: str, chunks: Any, dtype: np.dtype[Any], width: int = 0) -> NDArray[Any]:
+    """In rows of ``width``. Values that fill no whole rows stay flat, for validation to name."""
     data = chunks[0] if len(chunks) == 1 else b"".join(chunks)
-    if len(data) % dtype.itemsize:
+    count, stray_bytes = divmod(len(data), dtype.itemsize)
+    if stray_bytes:
         raise InvalidArgumentError(f"{name} has {len(data):,} bytes, which are no whole numbers")
-    return np.frombuffer(data, dtype)
+    shape = (count // width, width) if width and not count % width else (count,)
+    return np.ndarray(shape, dtype, data)
 
 
 def _provenance(model: Model) -> dict[str, Any]:

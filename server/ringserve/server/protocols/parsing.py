@@ -1,5 +1,7 @@
 """Parse what a caller sends, without letting it grow out of proportion."""
 
+from typing import Any
+
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -18,16 +20,18 @@ _PACKING = {
 }
 
 
-def parse[M: Message](kind: type[M], data: bytes | bytearray) -> M:
+def parse[M: Message](kind: type[M], data: bytes | bytearray | memoryview) -> M:
     """``data`` as a message of ``kind``."""
     try:
         # Two bytes on the wire can be a hundred in memory, so count a large message's fields first.
         if len(data) > LARGE_BYTES:
             _count_fields(memoryview(data), kind.DESCRIPTOR, _MAX_FIELDS)  # type: ignore[arg-type]
-        message = kind.FromString(data)
+        # protobuf's stubs admit only bytes, though it reads any of these.
+        readable: Any = data
+        message = kind.FromString(readable)
         # An array that was written a number at a time does not fit a field of bytes.
         if (real := _PACKING.get(kind)) and len(UnknownFieldSet(message)):
-            return kind.FromString(real.FromString(data).SerializeToString())
+            return kind.FromString(real.FromString(readable).SerializeToString())
         return message
     except (DecodeError, IndexError):
         raise InvalidArgumentError(

@@ -1,18 +1,17 @@
-"""Triton's ModelInfer messages.
-
-Protobuf merges messages that are written one after another, so a reply is joined from pieces that
-are encoded once. Filling its maps and sub-messages anew would cost a tenth of a small event.
-"""
+"""Triton's ModelInfer messages."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from ringserve.batch import InvalidArgumentError, RingserveError, Signature, quoted
-from ringserve.server.answer import Answer
+from ringserve.server.answer import Answer, Asked
 from ringserve.server.model import Model
 from ringserve.server.protocols.parsing import version_number
+from ringserve.server.protocols.pieces import opening
 from ringserve.server.protocols.triton_tensors import read_inputs, read_outputs, value_of
 from ringserve.triton import inference_pb2 as pb
 from ringserve.triton.config import DATATYPES, float_copies
@@ -34,12 +33,16 @@ class TritonCodec:
             timeout_us, priority = _whole(parameters, "timeout"), _whole(parameters, "priority")
         return request.model_name, version_number(request.model_version), timeout_us, priority
 
-    def arguments(self, request: pb.ModelInferRequest, signature: Signature) -> dict[str, Any]:
-        if len(request.id) > _LONGEST_ID:
+    def read(
+        self, request: pb.ModelInferRequest, signature: Signature
+    ) -> tuple[dict[str, Any], Asked]:
+        if len(request_id := request.id) > _LONGEST_ID:
             raise InvalidArgumentError(f"the id is too long; send at most {_LONGEST_ID} characters")
         given: dict[str, Any] = read_inputs(request, signature)
-        if (outputs := request.outputs) and read_outputs(outputs, signature):
-            given["details"] = True
+        wanted = read_outputs(request.outputs, signature)
+        for detail in signature.details if wanted else ():
+            if detail.name in wanted:
+                given["details"] = True
         if parameters := request.parameters:
             for spec in signature.inputs:
                 if spec.shareable and spec.share_flag in parameters:
@@ -53,43 +56,36 @@ class TritonCodec:
                     for name in parameters
                     if name.startswith(_CONDITION)
                 }
-        return given
+        return given, Asked(request_id, wanted)
 
-    def without_rows(self, request: pb.ModelInferRequest) -> pb.ModelInferRequest:
-        kept, outputs = pb.ModelInferRequest(id=request.id), request.outputs
-        for index in range(len(outputs)):
-            kept.outputs.add(name=outputs[index].name)
-        return kept
-
-    def reply(self, request: pb.ModelInferRequest, model: Model, answer: Answer) -> bytes:
+    def reply(self, asked: Asked, model: Model, answer: Answer) -> bytes:
         if (fixed := model.reply_heads.get(self)) is None:
             signature = model.pipeline.signature
             usual = [out.name for out in signature.outputs]
             fixed = model.reply_heads[self] = _head(model), usual, float_copies(signature)
-        head, names, copies = fixed
+        head, usual, copies = fixed
         # Whole microseconds, since clients older than `double_param` would see nothing.
-        pieces = [
+        pieces: list[Any] = [
             head,
             _parameter("queue_us", int(1e6 * answer.queue_s)),
             _parameter("features_us", int(1e6 * answer.features_s)),
             _parameter("inference_us", int(1e6 * answer.inference_s)),
             _parameter("batch_size", answer.batch_size),
         ]
-        if request_id := request.id.encode():
-            pieces += _opening(_Reply.ID_FIELD_NUMBER, len(request_id)), request_id
-        if wanted := request.outputs:
-            names = [wanted[index].name for index in range(len(wanted))]
+        if request_id := str(asked.id).encode():
+            pieces += opening(_Reply.ID_FIELD_NUMBER, len(request_id)), request_id
         outputs = answer.outputs
-        for name in names:
+        for name in asked.outputs or usual:
             values = outputs[name] if name in outputs else outputs[copies[name]].astype("f")
-            pieces += _output(name, values.dtype, values.shape, values.nbytes), values.tobytes()
+            description = _output(name, values.dtype, values.shape, values.nbytes)
+            pieces += description, np.ascontiguousarray(values)
         return b"".join(pieces)
 
     def stream_reply(self, reply: bytes) -> bytes:
         field = pb.ModelStreamInferResponse.INFER_RESPONSE_FIELD_NUMBER
-        return b"".join((_opening(field, len(reply) + len(_FINAL)), reply, _FINAL))
+        return b"".join((opening(field, len(reply) + len(_FINAL)), reply, _FINAL))
 
-    def stream_error(self, request: pb.ModelInferRequest | None, error: RingserveError) -> bytes:
+    def stream_error(self, request: Any | None, error: RingserveError) -> bytes:
         request_id = "" if request is None else request.id
         # tritonclient passes on an error's text alone, so the id goes there too, as in Triton.
         text = f"[request id: {quoted(request_id)}] {error}" if request_id else str(error)
@@ -132,14 +128,4 @@ def _output(name: str, dtype: Any, shape: tuple[int, ...], nbytes: int) -> bytes
     """An output's description, and all of its raw contents but the values."""
     reply = _Reply()
     reply.outputs.add(name=name, datatype=DATATYPES[dtype.name], shape=shape)
-    return reply.SerializeToString() + _opening(_Reply.RAW_OUTPUT_CONTENTS_FIELD_NUMBER, nbytes)
-
-
-@lru_cache(maxsize=4096)
-def _opening(field: int, length: int) -> bytes:
-    """What precedes ``length`` bytes of a string or message: the field's tag, and a varint."""
-    opening = [field << 3 | 2]
-    while length > 127:
-        opening.append(length & 127 | 128)
-        length >>= 7
-    return bytes([*opening, length])
+    return reply.SerializeToString() + opening(_Reply.RAW_OUTPUT_CONTENTS_FIELD_NUMBER, nbytes)

@@ -110,9 +110,9 @@ def _typed(tensor: _Input, shape: tuple[int, ...], field: str, size: int) -> NDA
     return np.asarray(contents, _FIELD_TYPES[field]).reshape(shape)
 
 
-def read_outputs(outputs: Sequence[_Output], signature: Signature) -> bool:
-    """Whether a detail is asked for. Refuses what the model lacks, or is wanted in another form."""
-    names = []
+def read_outputs(outputs: Sequence[_Output], signature: Signature) -> list[str]:
+    """The names asked for. Refuses what the model lacks, or is wanted in another form."""
+    names: list[str] = []
     for index in range(len(outputs)):
         output = outputs[index]
         name = output.name
@@ -134,4 +134,4 @@ def read_outputs(outputs: Sequence[_Output], signature: Signature) -> bool:
                     f"classification of {name} is not supported; "
                     "ask for the tensor and take its largest column"
                 )
-    return bool(signature.details) and any(detail.name in names for detail in signature.details)
+    return names

@@ -3,7 +3,7 @@
 from typing import Any, Protocol
 
 from ringserve.batch import RingserveError, Signature
-from ringserve.server.answer import Answer
+from ringserve.server.answer import Answer, Asked
 from ringserve.server.model import Model
 
 
@@ -15,13 +15,12 @@ class Codec(Protocol):
     def target(self, request: Any) -> tuple[str, int, int, int]:
         """The model, its version, the request's own timeout in µs and its priority; 0 for none."""
 
-    def arguments(self, request: Any, signature: Signature) -> dict[str, Any]: ...
+    def read(self, request: Any, signature: Signature) -> tuple[dict[str, Any], Asked]:
+        """The model's arguments, and all else that is needed once the request has been freed."""
 
-    def without_rows(self, request: Any) -> Any:
-        """What the reply needs of it. Only this waits in the queue beside the batch."""
-
-    def reply(self, request: Any, model: Model, answer: Answer) -> bytes: ...
+    def reply(self, asked: Asked, model: Model, answer: Answer) -> bytes: ...
 
     def stream_reply(self, reply: bytes) -> bytes: ...
 
-    def stream_error(self, request: Any | None, error: RingserveError) -> bytes: ...
+    def stream_error(self, request: Any | None, error: RingserveError) -> bytes:
+        """``request`` is the message or its `Asked`, or None if it could not be parsed."""

@@ -81,7 +81,7 @@ class Request(Handler):
         self._call.finish(error)
 
     def _route(self, message: Message) -> None:
-        self._request = parse(self._codec.request_type, message)  # type: ignore[arg-type]
+        self._request = parse(self._codec.request_type, message)
         self._name, version, timeout_us, self._priority = self._codec.target(self._request)
         self._model = self._calls.repository.find(self._name, version)
         self._stats, self._deadline = self._model.stats, self._call.deadline
@@ -89,8 +89,7 @@ class Request(Handler):
             self._deadline = min(self._deadline, self._began + 1e-6 * timeout_us)
 
     def _arguments(self) -> dict[str, Any]:
-        given = self._codec.arguments(self._request, self._model.pipeline.signature)
-        self._request = self._codec.without_rows(self._request)
+        given, self._request = self._codec.read(self._request, self._model.pipeline.signature)
         return given
 
     def _expanded(self, given: dict[str, Any]) -> int:
