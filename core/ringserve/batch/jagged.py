@@ -5,7 +5,6 @@ awkward is never imported for its own sake: a caller who holds such an array has
 
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
 from itertools import pairwise
@@ -19,8 +18,10 @@ from ringserve.batch.errors import InvalidArgumentError
 from ringserve.batch.ragged import Arrays, Ints, offsets
 from ringserve.batch.signature import Input
 
+_LISTS = (list, tuple)
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(slots=True)
 class Ragged:
     """One input as flat rows, or as columns by name, with the rows that each event owns."""
 
@@ -37,13 +38,18 @@ class Ragged:
                 f"{spec.name} has no field {missing[0]}; it needs {', '.join(spec.columns)}, "
                 "each with a number in every row"
             )
-        columns = [as_numbers(f"{spec.name}.{name}", self.rows[name]) for name in spec.columns]
-        if any(column.shape != (columns[0].size,) for column in columns):
-            raise InvalidArgumentError(f"each field of {spec.name} needs one number a row")
-        # Widened to join a column of another type, a float32 time would pass for an exact one.
-        times = [column for column, unit in zip(columns, spec.units, strict=True) if unit == "ns"]
-        dtype = np.result_type(np.float32, *times)
-        return np.stack(columns, axis=1, dtype=dtype, casting="unsafe")
+        columns, dtype = [], np.dtype(np.float32)
+        for name, unit in zip(spec.columns, spec.units, strict=True):
+            columns.append(column := as_numbers(f"{spec.name}.{name}", self.rows[name]))
+            if column.shape != (columns[0].size,):
+                raise InvalidArgumentError(f"each field of {spec.name} needs one number a row")
+            # Widened to join a column of another type, a float32 time would pass for an exact one.
+            if unit == "ns":
+                dtype = np.promote_types(dtype, column.dtype)
+        table = np.empty((len(columns[0]), len(columns)), dtype)
+        for index, column in enumerate(columns):
+            table[:, index] = column
+        return table
 
 
 def flattened(given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -52,8 +58,8 @@ def flattened(given: Mapping[str, Any]) -> Mapping[str, Any]:
     for name, value in given.items():
         if type(value) is np.ndarray or value is None:
             continue
-        if isinstance(value, list | tuple):
-            if any(map(_is_table, _first_filled(value))):
+        if isinstance(value, _LISTS):
+            if _is_table(_first_filled(value)):
                 changed[name] = _from_list(name, value)
         elif (ak := sys.modules.get("awkward")) and isinstance(value, ak.Array):
             changed[name] = _from_awkward(ak, name, value)
@@ -61,7 +67,8 @@ def flattened(given: Mapping[str, Any]) -> Mapping[str, Any]:
         return given
     for name, value in given.items():
         # Only beside other jagged inputs is [[], []] two empty events, and not two empty rows.
-        if name not in changed and isinstance(value, list) and value and not _first_filled(value):
+        unsure = name not in changed and isinstance(value, list) and value
+        if unsure and _first_filled(value) is None:
             changed[name] = _from_list(name, value)
     return {**given, **changed}
 
@@ -90,7 +97,8 @@ def nested(given: Mapping[str, Any], outputs: Arrays, per: Mapping[str, str]) ->
 def _splitter(starts: Ints, awkward: bool) -> Callable[[NDArray[Any]], Any]:
     if not awkward:
         return lambda rows: [rows[a:b] for a, b in pairwise(starts.tolist())]
-    ak = import_module("awkward")
+    # A reply may be unpickled in a process that has yet to import it.
+    ak = sys.modules.get("awkward") or import_module("awkward")
     index = ak.index.Index64(starts)
     return lambda rows: ak.Array(ak.contents.ListOffsetArray(index, ak.contents.NumpyArray(rows)))
 
@@ -101,23 +109,27 @@ def without_rows(given: Mapping[str, Any]) -> dict[str, Any]:
     return split | {name: value for name, value in given.items() if name.startswith("share_")}
 
 
-def _first_filled(items: Any) -> list[Any]:
-    """The first item that is not an empty list, if there is one."""
-    return next(([item] for item in items if not isinstance(item, list | tuple) or item), [])
+def _first_filled(items: Any) -> Any:
+    """The first item that is not an empty list, or None."""
+    for item in items:
+        if not isinstance(item, _LISTS) or item:
+            return item
+    return None
 
 
 def _is_table(item: Any) -> bool:
-    if isinstance(item, list | tuple):
-        return isinstance(item[0], list | tuple | np.ndarray)
+    if isinstance(item, _LISTS):
+        return isinstance(item[0], (*_LISTS, np.ndarray))
     return getattr(item, "ndim", 0) == 2 or getattr(item, "shape", None) == (0,)
 
 
 def _from_list(name: str, events: Any) -> Ragged:
     tables = [as_numbers(name, event) for event in events]
     filled = [table for table in tables if table.shape != (0,)]
-    if any(table.ndim != 2 or table.shape[1] != filled[0].shape[-1] for table in filled):
-        raise InvalidArgumentError(f"each event of {name} must be rows of the same columns")
-    rows = np.concatenate(filled) if filled else np.empty(0)
+    for table in filled:
+        if table.ndim != 2 or table.shape[1] != filled[0].shape[-1]:
+            raise InvalidArgumentError(f"each event of {name} must be rows of the same columns")
+    rows = filled[0] if len(filled) == 1 else np.concatenate(filled or [np.empty(0)])
     return Ragged(rows, np.array([len(table) for table in tables], np.int64))
 
 
@@ -133,16 +145,18 @@ def _from_awkward(ak: Any, name: str, array: Any) -> Any:
     if not layout.is_record and layout.purelist_depth > 1:
         if type(layout) is not ak.contents.ListOffsetArray:
             layout = _as_offsets(ak, name, layout)
-        starts = layout.offsets.data.astype(np.int64)
-        layout, counts, span = layout.content, starts[1:] - starts[:-1], slice(*starts[[0, -1]])
+        starts = layout.offsets.data.astype(np.int64, copy=False)
+        counts, span = starts[1:] - starts[:-1], slice(starts.item(0), starts.item(-1))
+        layout = layout.content
     if not fields:
         return Ragged(_numpy(ak, name, layout, span), counts, True)
     columns = {}
-    for index, field in enumerate(fields):
-        # A field that is no column of numbers may be one that the model does not need.
-        with suppress(InvalidArgumentError):
-            content = layout.contents[index] if layout.is_record else layout[field]
+    contents = layout.contents if layout.is_record else [layout[field] for field in fields]
+    for field, content in zip(fields, contents, strict=True):
+        try:
             columns[field] = _numpy(ak, name, content, span)
+        except InvalidArgumentError:
+            continue  # The model may not need this field.
     return Ragged(columns, counts, True)
 
 

@@ -26,7 +26,7 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
 def offsets(counts: Ints) -> Ints:
     """Where each event's rows begin, followed by the total."""
     starts = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=starts[1:])
+    np.add.accumulate(counts, out=starts[1:])
     return starts
 
 
