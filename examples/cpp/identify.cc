@@ -1,12 +1,14 @@
 // Sends one RICH1 event with a pion, a kaon and a proton, and prints each track's probabilities.
 //
-//   identify [HOST:PORT [MODEL]]
+//   identify [HOST:PORT [MODEL [CA.pem]]]
 
 #include <grpcpp/grpcpp.h>
 
 #include <chrono>
 #include <cmath>
 #include <cstdio>
+#include <fstream>
+#include <iterator>
 
 #include "ringserve/v1/service.grpc.pb.h"
 
@@ -35,11 +37,24 @@ void AddParticle(const Particle& particle, v1::IdentifyRequest& request) {
 }
 
 int main(int argc, char** argv) {
+  auto credentials = grpc::InsecureChannelCredentials();
+  if (argc > 3) {
+    std::ifstream authority(argv[3]);
+    grpc::SslCredentialsOptions tls;
+    tls.pem_root_certs.assign(std::istreambuf_iterator<char>(authority), {});
+    // With no certificates of its own, gRPC would trust the public authorities.
+    if (tls.pem_root_certs.empty()) {
+      std::fprintf(stderr, "identify: cannot read a certificate from %s\n", argv[3]);
+      return 1;
+    }
+    credentials = grpc::SslCredentials(tls);
+  }
+
   // One channel and one stub serve every thread of a program.
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);  // The reply to a large batch passes gRPC's 4 MiB.
-  const auto stub = v1::Inference::NewStub(grpc::CreateCustomChannel(
-      argc > 1 ? argv[1] : "127.0.0.1:8001", grpc::InsecureChannelCredentials(), arguments));
+  const auto stub = v1::Inference::NewStub(
+      grpc::CreateCustomChannel(argc > 1 ? argv[1] : "127.0.0.1:8001", credentials, arguments));
 
   // Arrays are flat and row-major. For several events, also fill hit_counts and track_counts.
   v1::IdentifyRequest request;
