@@ -23,6 +23,7 @@ ODD_VALUES = np.array(
     np.float32,
 )  # fmt: skip
 ODD_COUNTS = np.array([0, 1, 2, -1, 10_001, 2**31, 2**32, 2**62, 2**63 - 1, -(2**63)])
+ODD_TYPES = ["FP16", "FP64", "INT32", "UINT64", "BYTES", "BOOL", ""]
 ALLOWED = {"OK", "INVALID_ARGUMENT", "NOT_FOUND", "DEADLINE_EXCEEDED"}
 HANG_S = 60
 STREAMED = 20
@@ -56,17 +57,16 @@ def with_odd_tensor(data: bytes, rng: np.random.Generator) -> bytes:
         case 0:
             tensor.shape[:] = rng.choice(ODD_COUNTS, rng.integers(4)).tolist()
         case 1:
-            tensor.datatype = rng.choice(["FP16", "FP64", "INT32", "UINT64", "BYTES", "BOOL", ""])
+            tensor.datatype = str(rng.choice(ODD_TYPES))
         case 2:
             del request.raw_input_contents[rng.integers(2) :]
         case 3:
             request.outputs.add(name=rng.choice(["status", "mask", "probabilities", "hits"]))
         case 4:
-            request.parameters["efficiency"].double_param = rng.choice(ODD_VALUES)
+            request.parameters["efficiency"].double_param = float(rng.choice(ODD_VALUES))
         case _:
-            request.parameters[rng.choice(["share_hits", "timeout"])].int64_param = rng.choice(
-                ODD_COUNTS
-            )
+            name = str(rng.choice(["share_hits", "timeout", "priority"]))
+            request.parameters[name].int64_param = int(rng.choice(ODD_COUNTS))
     return request.SerializeToString()
 
 

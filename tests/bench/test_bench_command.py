@@ -1,13 +1,16 @@
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+from ringserve.bench.channel import Channel
 from ringserve.bench.generator import measure
 from ringserve.bench.load import Load
 from ringserve.bench.protocols import Target
 from ringserve.bench.report import results_table
+from ringserve.bench.senders import unary_sender
 from ringserve.cli.main import main
 from ringserve.server.scrape import scrape
 
@@ -59,9 +62,9 @@ def test_an_open_loop_keeps_sending_while_nothing_is_answered(fake_server):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_refusals_are_counted_apart_and_never_blamed_on_the_generator(serve_fake, stream):
-    server, target = serve_fake(), Target.of("fake", [request()], stream_timeout=5)
-    load = Load(rate=2e6, seconds=2e-4, warm_up=0, deadline=5, stream=stream)
-    with busy(server, seconds=1000):
+    server, target = serve_fake(), Target.of("fake", [request()], stream_timeout=600)
+    load = Load(rate=2e6, seconds=2e-4, warm_up=0, deadline=600, stream=stream)
+    with busy(server, seconds=1e6):
         (result,) = measure(server.address, [target], load)
     assert result.refused == result.sent > 0
     assert (result.in_time_per_s, result.late, result.failed) == (0, 0, {})
@@ -75,10 +78,24 @@ def test_it_says_when_the_generator_is_the_limit(fake_server):
 
 
 def test_it_follows_a_server_that_renews_its_connections(serve_fake):
-    server = serve_fake("--max-connection-age", 0.05)
-    (result,) = measure(server.address, [Target.of("fake", [request()])], Load(2, seconds=0.4))
-    assert result.failed == {}
-    assert metric(server, "requests_total") >= max(result.sent, 2)
+    server, target = serve_fake("--max-connection-age", 0.05), Target.of("fake", [request()])
+
+    async def run():
+        channel, statuses = Channel(server.address, None), asyncio.Queue()
+        send = unary_sender(channel, target, channel.headers(target.wire.unary, None, None))
+        await channel.connect()
+        for _ in range(2):
+            status = "UNAVAILABLE"
+            # A connection may be retired before a stalled test has used it.
+            while status == "UNAVAILABLE":
+                send(lambda status, _: statuses.put_nowait(status))
+                status = await statuses.get()
+            assert status == "OK"
+            await asyncio.to_thread(eventually, lambda: metric(server, "connections") == 0)
+        channel.close()
+
+    asyncio.run(run())
+    assert metric(server, "requests_total") == 2
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from ringserve.client.methods import IDENTIFY
 from ringserve.server.launch import ServerProcess
 from ringserve.server.memory import MemoryBudget
 from ringserve.server.settings import Settings
+from ringserve.server.transports.interface import Handler, Method
 from ringserve.server.transports.nghttp2.connection import HANDSHAKE_S, Connection
 from ringserve.server.transports.nghttp2.listener import Listener
 from ringserve.server.transports.security import Credentials
@@ -146,14 +147,36 @@ def test_a_stop_answers_what_was_accepted_and_ends_open_streams(serve_fake, tran
     assert server.process.wait(60) == 0
 
 
-def test_an_old_connection_is_retired_and_loses_no_call(serve_fake):
-    server = serve_fake("--max-connection-age", 0.3)
-    with Gate() as gate, Caller(server) as caller:
-        caller.send(held := caller.open(), framed(encoded(gate.request(1))))
-        caller.until(lambda: held in caller.goaways)
-        gate.open()
-        assert marks(caller.outcome(held).replies[0]) == [1]
-    eventually(lambda: metric(server, "connections") == 0)
+async def unwatched(settings, route=None):
+    """A listener, a connection that ages only when the test inspects it, and its peer's socket."""
+    listener = Listener(settings, route, MemoryBudget(1 << 20), Credentials(settings))
+    ours, theirs = socket.socketpair()
+    _, connection = await asyncio.get_running_loop().connect_accepted_socket(
+        lambda: Connection(listener, "peer"), ours
+    )
+    return listener, connection, theirs
+
+
+def test_an_old_connection_is_retired_and_loses_no_call():
+    async def run():
+        held = asyncio.Queue()
+        hold = Method(lambda call: held.put_nowait(call) or Handler())
+        _, connection, theirs = await unwatched(Settings(max_connection_age=1e4), lambda _: hold)
+        with await asyncio.to_thread(Caller, theirs) as caller:
+            caller.send(stream := caller.open(), framed(b""))
+            call = await held.get()
+            connection.inspect(time.monotonic() + 0.8e4, [])
+            await asyncio.to_thread(caller.settle)
+            assert caller.goaways == []
+            connection.inspect(time.monotonic() + 1.2e4, [])
+            await asyncio.to_thread(caller.until, lambda: stream in caller.goaways)
+            call.answer(b"held")
+            outcome = await asyncio.to_thread(caller.outcome, stream)
+            assert (outcome.status, outcome.body) == (OK, framed(b"held"))
+            assert await asyncio.to_thread(theirs.recv, 1) == b""
+        connection.abort()
+
+    asyncio.run(run())
 
 
 def test_calls_that_came_together_share_batches_and_none_is_lost(fake_server):
@@ -203,13 +226,8 @@ def test_a_plain_http_request_is_no_success(fake_server):
 
 def test_a_peer_that_never_greets_is_dropped():
     async def run():
-        settings = Settings()
-        listener = Listener(settings, None, MemoryBudget(1 << 20), Credentials(settings))
-        ours, theirs = socket.socketpair()
+        listener, connection, theirs = await unwatched(Settings())
         with theirs:
-            _, connection = await asyncio.get_running_loop().connect_accepted_socket(
-                lambda: Connection(listener, "peer"), ours
-            )
             connection.inspect(time.monotonic() + HANDSHAKE_S + 1, [])
             await asyncio.sleep(0)
         return listener.connections, listener.dropped_connections

@@ -40,11 +40,17 @@ class Outcome:
 
 
 class Caller:
-    """One connection. With ``reads=False`` it gives the server no window for its replies."""
+    """One connection to a server, or on a socket that is connected already.
+
+    With ``reads=False`` it gives the server no window for its replies.
+    """
 
     def __init__(self, server, reads=True):
-        self.socket = socket.create_connection(("127.0.0.1", server.port), timeout=120)
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.socket = server
+        if not isinstance(server, socket.socket):
+            self.socket = socket.create_connection(("127.0.0.1", server.port))
+            self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.socket.settimeout(120)
         self.h2 = ngh2.Connection(ngh2.Role.CLIENT)
         self.h2.initiate_connection({} if reads else {ngh2.Setting.INITIAL_WINDOW_SIZE: 0})
         self.outcomes, self.goaways, self._pongs = {}, [], 0

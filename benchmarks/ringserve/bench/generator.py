@@ -84,6 +84,7 @@ class _Run:
             await asyncio.sleep(self._end - perf_counter())
         else:
             await asyncio.to_thread(self._keep_time, asyncio.get_running_loop(), load.rate)
+            self._arrive()  # A thread that ends at once is awaited with no turn of the loop.
         busy = (time.process_time() - cpu) / (perf_counter() - began)
         with suppress(TimeoutError):
             async with asyncio.timeout(_STRAGGLERS_S):
