@@ -45,7 +45,7 @@ class Client:
     connections
         Connections to each address. A connection stays with one worker of a server.
     retries
-        Further attempts after a server is unreachable or its queue is full, with growing pauses
+        Further attempts after a server is unreachable or has no room, with growing pauses
         and always inside the call's timeout.
     """
 
