@@ -6,6 +6,7 @@ from ringserve.batch import BundleError, Floats, UsageError, setting
 from ringserve.detectors.rich1.features import BASIC_FEATURES, FEATURES
 from ringserve.detectors.rich1.likelihood.pipeline import FitPipeline
 from ringserve.detectors.rich1.signature import MAX_TRACKS
+from ringserve.detectors.rich1.unified.network import add_corrections, read_perceptron
 from ringserve.runtime.bundle import Bundle
 from ringserve.runtime.engines import Placement
 
@@ -43,6 +44,12 @@ class Rich1Pipeline(FitPipeline):
             self.bundle_format = 2
         self.method = self.calibrator.method(PASSES, bundle.settings(Detail).few_tracks, columns)
         self.scorer = self.engine(GRAPH)
+        self.network = read_perceptron(bundle.read(GRAPH), self.scorer, columns)
+        if self.network:
+            self.runs_on[GRAPH] = "kernel"
 
     def correct(self, scores: Floats, features: Floats) -> None:
-        scores += self.scorer.run({"features": features})[0].ravel()
+        if self.network:
+            add_corrections(*self.network, features, scores)
+        else:
+            scores += self.scorer.run({"features": features})[0].ravel()
