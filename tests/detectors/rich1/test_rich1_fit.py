@@ -16,7 +16,7 @@ from ringserve.detectors.rich1.grid import grid_around
 from ringserve.detectors.rich1.hits import merge_crowded, room_for_hits, sort_hits
 from ringserve.detectors.rich1.probabilities import probabilities
 from ringserve.detectors.rich1.rings import acceptance
-from ringserve.detectors.rich1.signature import MAX_HITS, SIGNATURE
+from ringserve.detectors.rich1.signature import MAX_HITS, SIGNATURE, batch_of
 from ringserve.detectors.rich1.simulation import Settings, simulate
 
 RICH1 = Detector()
@@ -102,6 +102,17 @@ def test_scores_match_numpy(detector, particles, passes):
     _, starts, scores, _ = fitted(detector, hits, tracks, passes)
     assert np.diff(starts).tolist() == plain.lit.sum(axis=1).tolist()
     np.testing.assert_allclose(scores, plain.scores(passes), atol=5e-3)
+
+
+@pytest.mark.parametrize("detector", [RICH1, OBLONG])
+def test_culling_a_busy_event_changes_no_score(detector):
+    events = simulate(1, 3, Settings(detector, 1500, 1500))
+    batch, fitter = batch_of(events), Fitter(detector, Corrections())
+    culled = fitter.describe(fitter.method(2), batch)
+    # A fit that is to measure rings visits every hit within reach.
+    whole = fitter.describe(fitter.method(2), batch, np.full(len(events["tracks"]), -1))
+    assert not np.array_equal(culled.scores, whole.scores)
+    np.testing.assert_allclose(culled.scores, whole.scores, atol=1e-3)
 
 
 def test_the_fine_profile_holds_the_yield_and_is_nearly_the_gaussian():

@@ -10,13 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ringserve.batch import Floats
-from ringserve.detectors.rich1.compiling import allocator
+from ringserve.detectors.rich1.compiling import allocator, plain_int
 from ringserve.detectors.rich1.hits import Indices, SortedHits
 from ringserve.detectors.rich1.rings import FINE_AREA, FINE_EDGE, fine_density, narrowness_of
 from ringserve.detectors.rich1.scoring import View
+from ringserve.jit.selection import append_positive
 from ringserve.jit.vectors import (
     WIDTH,
     Vec16,
+    absolute,
     aligned,
     full,
     inner_kernel,
@@ -95,18 +97,18 @@ def gather(
     least, most = max(radius - margin, 0.0) ** 2, (radius + margin) ** 2
     middle, half = np.float32((most + least) / 2), np.float32((most - least) / 2)
     distance2, places = view.distance2, band.places
-    # Without a branch, which hits in random order would mispredict.
-    found = np.uint64(0)
-    for place in range(np.uint64(count * WIDTH)):
-        places[found] = place
-        found += np.uint64(abs(distance2[place] - middle) <= half)
-    for hit in range(found):
+    found = plain_int(0)
+    for near in range(count):
+        found = append_positive(
+            places, found, half - absolute(load(distance2, near) - middle), near
+        )
+    for hit in range(np.uint64(found)):
         place = places[hit]
         slot = np.uint64(view.blocks[np.uint64(place >> 4)] * WIDTH + (place & 15))
         band.x[hit], band.y[hit] = hits.x[slot] - centre[0], hits.y[slot] - centre[1]
         band.weights[hit], band.photons[hit] = view.weights[place], hits.photons[slot]
-    blocks = (np.int64(found) + WIDTH - 1) // WIDTH
-    for hit in range(np.int64(found), blocks * WIDTH):
+    blocks = (found + WIDTH - 1) // WIDTH
+    for hit in range(found, blocks * WIDTH):
         band.x[hit] = band.y[hit] = band.weights[hit] = band.photons[hit] = 0
     return int(blocks)
 
@@ -134,18 +136,18 @@ def _look(
 def fit_ring(
     band: Band,
     blocks: int,
-    radius: float,
+    guess: Circle,
     photons: float,
     width: float,
     centre_error: float,
     radius_error: float,
     steps: int,
 ) -> Fitted:
-    """Fit a ring whose centre and ``radius`` are known to within these errors, both above 0."""
-    start = math.sqrt(radius**2 + width**2)
+    """Fit a ring from ``guess``. Its radius and the track's centre have these errors, above 0."""
+    start = math.sqrt(guess.radius**2 + width**2)
     widest = min(math.sqrt(width**2 + centre_error**2), 2 * width + centre_error / 4)
     on_centre, on_radius = 1 / centre_error**2, 1 / radius_error**2
-    circle = Circle(0.0, 0.0, start)
+    circle = Circle(guess.x, guess.y, start)
     xx = yy = xy = rr = determinant = 1.0
     for step in range(steps):
         sigma = widest + (width - widest) * step / (steps - 1)

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.batch import Arrays, Batch, BundleError, Floats, Ints, InvalidArgumentError, Status
-from ringserve.batch.ragged import read_only
 from ringserve.detectors.rich1.constants import Constants, Corrections, Numbers, limits
 from ringserve.detectors.rich1.costs import event_costs
 from ringserve.detectors.rich1.events import Described, Method, describe_events
@@ -20,6 +19,7 @@ from ringserve.detectors.rich1.probabilities import HYPOTHESES, probabilities
 from ringserve.detectors.rich1.self_calibration import FEWEST_RINGS
 from ringserve.detectors.rich1.sensors import MAP_FILE, NO_MAP, regridded
 from ringserve.detectors.rich1.signature import CALIBRATED_SIGNATURE
+from ringserve.detectors.rich1.undoing import undo_drift
 from ringserve.runtime.bundle import Bundle
 from ringserve.runtime.pipeline import Trace
 
@@ -127,34 +127,16 @@ class Calibrator(Fitter):
                 trace.fitted["light"] = trace.fitted["light"] / self.constants.light
 
     def nominal(self, batch: Batch, trace: Trace) -> Nominal:
-        """Undo each event's index and shift, for a network that knows only the nominal detector.
-
-        If √(n² - 1) is k times the nominal, a ring is k times that of k times the momentum.
-        """
-        found = self.describe(self._search, batch)
+        """Undo each event's index and shift, for a network that knows only the nominal detector."""
+        found, rows, counts = self.describe(self._search, batch), batch.arrays, batch.counts
         self.report(found, trace)
-        hits, tracks, counts = batch.arrays["hits"], batch.arrays["tracks"], batch.counts
-        used = Constants(*found.used.T)
-        tan2 = (np.square(used.refractive_index) - 1) / (
-            np.square(self.optics.refractive_index) - 1
-        )
-        if (tan2 != 1).any() or found.used[:, 1:3].any():
-            shrink = (tan2**-0.5).astype(np.float32)
-            with np.errstate(over="ignore", invalid="ignore"):
-                moved = hits.reshape(-1) * shrink.repeat(2 * counts["hits"])
-                if found.ignored_hits:
-                    # A hit off the plane must not be brought onto it.
-                    halves = self.detector.half_width, self.detector.half_height
-                    moved = np.where((np.abs(hits) > halves).ravel(), hits.reshape(-1), moved)
-                hits = read_only(moved.reshape(-1, 2))
-                tracks = tracks.copy()
-                tracks[:, :2] += found.used[:, 1:3].repeat(counts["tracks"], axis=0)
-                tracks *= (np.column_stack([shrink, shrink, 1 / shrink])).repeat(
-                    counts["tracks"], 0
-                )
-            tracks = read_only(tracks)
-        light = (tan2 * used.light).astype(np.float32).repeat(counts["tracks"])
-        return Nominal(hits, tracks, found.status == Status.MISMATCHED_LIGHT.value, light)
+        hits, tracks, mismatched, light = undo_drift(
+            self.optics, found.used, found.status, rows["hits"], counts["hits"], rows["tracks"],
+            counts["tracks"],
+        )  # fmt: skip
+        hits.setflags(write=False)
+        tracks.setflags(write=False)
+        return Nominal(hits, tracks, mismatched, light)
 
     def with_tails(self, chances: Floats) -> Floats:
         """Probabilities from elsewhere, with the bundle's ``tail_power`` applied."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ringserve.batch import Floats
-from ringserve.detectors.rich1.band import Band, fit_ring, gather, weigh
+from ringserve.detectors.rich1.band import Band, Circle, fit_ring, gather, weigh
 from ringserve.detectors.rich1.compiling import plain_int
 from ringserve.detectors.rich1.constants import Constants
 from ringserve.detectors.rich1.hits import SortedHits
@@ -37,6 +37,7 @@ def free_centre(
     view: View,
     count: int,
     centre: tuple[float, float],
+    before: tuple[float, float],
     rings: Rings,
     own: Span,
     rescore: bool,
@@ -44,6 +45,7 @@ def free_centre(
 ) -> tuple[float, float]:
     """Return how far the best ring of the track in view lies from its ``centre``.
 
+    That ring and those close to it are fitted from where the pass ``before`` left it.
     With ``rescore``, each plausible ring's score becomes its likelihood averaged over all centres.
     """
     table, scores, width, error = (
@@ -53,7 +55,7 @@ def free_centre(
         constants.centre_error,
     )
     floor = best_score(scores[own[0] : own[1]]) - _PLAUSIBLE
-    best, margin = best_ring(scores, own, table[EXPECTED], 1.0), FINE_EDGE * width + 1.5 * error
+    best, margin = best_ring(scores, own, table[EXPECTED], 1.0), FINE_EDGE * width + 2 * error
     x = y = 0.0
     gathered, blocks = math.inf, plain_int(0)
     for index in range(own[0], own[1]):
@@ -64,7 +66,9 @@ def free_centre(
         if gathered - radius > width:
             gathered = radius
             blocks = gather(hits, view, count, centre, radius - width / 2, margin + width / 2, band)
-        fitted = fit_ring(band, blocks, radius, photons, width, error, _FIXED, plain_int(_STEPS))
+        close = np.float64(best >= 0 and abs(radius - table[RADIUS, best]) < 4 * width)
+        guess = Circle(close * (before[0] - centre[0]), close * (before[1] - centre[1]), radius)
+        fitted = fit_ring(band, blocks, guess, photons, width, error, _FIXED, _STEPS + 1 - rescore)
         if rescore:
             gain = weigh(band, blocks, fitted.circle, photons, width).gain
             scores[index] = gain - table[EXPECTED, index] - fitted.penalty
@@ -89,8 +93,9 @@ def measure(
     width, error = constants.resolution, max(constants.centre_error, _FIXED)
     radius, photons = np.float64(table[RADIUS, index]), np.float64(table[PHOTONS, index])
     expected = np.float64(table[EXPECTED, index])
-    blocks = gather(hits, view, count, centre, radius, 4 * width + 1.5 * error, band)
-    circle = fit_ring(band, blocks, radius, photons, width, error, 3 * width, _STEPS + 1).circle
+    blocks = gather(hits, view, count, centre, radius, 4 * width + 2 * error, band)
+    guess = Circle(0.0, 0.0, radius)
+    circle = fit_ring(band, blocks, guess, photons, width, error, 3 * width, 2 * _STEPS).circle
     # The yield is fitted too, or the hits that the ring owns would lean towards those expected.
     seen, scale = 0.0, 1.0
     for _ in range(4):

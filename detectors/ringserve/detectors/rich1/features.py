@@ -8,12 +8,13 @@ from ringserve.batch import Floats, Ints
 from ringserve.detectors.rich1.background import cover
 from ringserve.detectors.rich1.centres import MOST_BLOCKS, free_centre, frees_centres, measure
 from ringserve.detectors.rich1.constants import Constants
+from ringserve.detectors.rich1.culling import box_blocks, is_busy, list_touched_blocks
 from ringserve.detectors.rich1.fit import Workspace, begin_pass, faintest
 from ringserve.detectors.rich1.geometry import Optics
 from ringserve.detectors.rich1.grid import Grid, nearest_cell
 from ringserve.detectors.rich1.lookup import list_blocks, survey
 from ringserve.detectors.rich1.probabilities import best_score, share_out
-from ringserve.detectors.rich1.rings import EXPECTED, RADIUS, Rings, brightest
+from ringserve.detectors.rich1.rings import EXPECTED, FINE, RADIUS, ROUGH, Rings, brightest
 from ringserve.detectors.rich1.scoring import Span, draw_track, move_view, score_track
 from ringserve.detectors.rich1.shapes import SHAPE_FEATURES, describe_shape
 from ringserve.jit.vectors import inner_kernel, step_kernel
@@ -58,10 +59,14 @@ def fit_event(
     ``optics`` follows ``constants``, blurred by the centre's error. If there are ``species``, the
     ring of each track's is measured into ``details``.
     """
-    hits, lookup, background, light, view, band, _ = work
+    hits, lookup, background, light, view, band, boxes, _ = work
     starts, _, table, scores, shares = rings
     survey(optics, grid, hits.starts, lookup, tracks, rows)
     cover(grid, lookup.steps, cell_efficiency, background)
+    # Shapes, free centres and details look at hits beside the rings too.
+    culls = is_busy(grid, hits, len(rows)) and not shaped and not len(species)
+    if culls:
+        box_blocks(nominal, grid, hits, band, boxes)
     for done in range(passes):
         begin_pass(nominal, grid, hits, background, light, done)
         for track in range(len(rows)):
@@ -70,6 +75,10 @@ def fit_event(
             own = first, last = starts[row], starts[row + 1]
             count = list_blocks(optics, grid, lookup, track)
             free = frees_centres(constants) and count <= MOST_BLOCKS
+            if culls and not free:
+                count = list_touched_blocks(
+                    optics, grid, lookup, boxes, track, centre, table, own, FINE if done else ROUGH
+                )
             before = (drawn_at[row, 0], drawn_at[row, 1]) if free and done else centre
             score_track(
                 hits, light.seen, view, count, centre, before, table, own, shares,
@@ -77,7 +86,7 @@ def fit_event(
             )  # fmt: skip
             if free:
                 dx, dy = free_centre(
-                    constants, hits, view, count, centre, rings, own, done > 0, band
+                    constants, hits, view, count, centre, before, rings, own, done > 0, band
                 )
                 drawn_at[row, 0], drawn_at[row, 1] = x + dx, y + dy
             density = background.density[nearest_cell(nominal, grid, x, y)]

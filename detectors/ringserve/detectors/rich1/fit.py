@@ -13,6 +13,7 @@ from ringserve.batch import Floats, Ints
 from ringserve.detectors.rich1.background import Background, estimate, recount, room_for_background
 from ringserve.detectors.rich1.band import Band, room_for_band
 from ringserve.detectors.rich1.compiling import allocator, plain_int
+from ringserve.detectors.rich1.culling import Boxes, room_for_boxes
 from ringserve.detectors.rich1.geometry import Optics
 from ringserve.detectors.rich1.grid import Grid, grid_around
 from ringserve.detectors.rich1.hits import SortedHits, room_for_hits
@@ -47,6 +48,7 @@ class Workspace(NamedTuple):
     light: Light
     view: View
     band: Band
+    boxes: Boxes
     rows: Ints
     """The tracks that take part."""
 
@@ -71,8 +73,8 @@ def room_for_fit(optics: Optics, hit_counts: Ints, track_counts: Ints) -> Worksp
         aligned(plain_int(HYPOTHESES)),
     )
     background = room_for_background(len(hits.x), plane)
-    band = room_for_band(blocks + GROUP)
-    return Workspace(hits, lookup, background, light, view, band, np.empty(most_tracks, np.int64))
+    band, rows = room_for_band(blocks + GROUP), np.empty(most_tracks, np.int64)
+    return Workspace(hits, lookup, background, light, view, band, room_for_boxes(blocks), rows)
 
 
 @step_kernel

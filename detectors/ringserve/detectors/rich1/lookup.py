@@ -51,7 +51,7 @@ def room_for_tracks(tracks: int, blocks: int, plane: Grid) -> Lookup:
 
 
 @inner_kernel
-def _rows_crossed(optics: Optics, grid: Grid) -> int:
+def rows_crossed(optics: Optics, grid: Grid) -> int:
     """At most 11 for the nominal detector. Each row takes a lane."""
     return min(int(2 * reach_of(optics) / grid.cell_height) + 2, grid.rows, WIDTH)
 
@@ -72,7 +72,7 @@ def survey(
 def _survey_disc(
     optics: Optics, grid: Grid, starts: Indices, lookup: Lookup, track: int, x: float, y: float
 ) -> None:
-    reach, rows = reach_of(optics), _rows_crossed(optics, grid)
+    reach, rows = reach_of(optics), rows_crossed(optics, grid)
     column, row = locate(optics, grid, x, y)
     lowest = clip(row - reach / grid.cell_height, grid.rows - rows)
     highest = clip(row + reach / grid.cell_height + 1, grid.rows) - lowest
@@ -113,7 +113,7 @@ def _within(columns: Vec16, last: int) -> Vec16:
 def list_blocks(optics: Optics, grid: Grid, lookup: Lookup, track: int) -> int:
     """Fill in the blocks near a track, and return how many there are."""
     count = 0
-    for row in range(_rows_crossed(optics, grid)):
+    for row in range(rows_crossed(optics, grid)):
         first, length = lookup.runs[track, row, 0], lookup.runs[track, row, 1]
         # Writing past a short run is cheaper than mispredicting its end.
         for step in range(WIDTH):
@@ -121,6 +121,12 @@ def list_blocks(optics: Optics, grid: Grid, lookup: Lookup, track: int) -> int:
         for step in range(WIDTH, length):
             lookup.blocks[np.uint64(count + step)] = first + step
         count += length
+    return pad_blocks(lookup, count)
+
+
+@inner_kernel
+def pad_blocks(lookup: Lookup, count: int) -> int:
+    """Fill up the last group of ``count`` listed blocks, and return how many that makes."""
     for step in range(GROUP):
         lookup.blocks[np.uint64(count + step)] = EMPTY_BLOCK
     return count + (-count & (GROUP - 1))

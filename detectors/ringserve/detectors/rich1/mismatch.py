@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from ringserve.batch import Floats
-from ringserve.detectors.rich1.geometry import Optics, on_plane
+from ringserve.detectors.rich1.geometry import Optics
 from ringserve.detectors.rich1.probabilities import HYPOTHESES
 from ringserve.detectors.rich1.rings import EXPECTED, RADIUS
 from ringserve.detectors.rich1.scoring import Span
@@ -63,7 +63,10 @@ def fails_to_match(as_any: float, as_protons: float, failed_before: bool) -> boo
 @step_kernel
 def count_strays(optics: Optics, hits: Floats) -> tuple[int, bool]:
     """Return how many hits miss the plane, and whether that is too many for the rest to count."""
-    flat, strays = hits.reshape(-1), len(hits)
+    flat, seen = hits.reshape(-1), np.float32(0)  # Exact, and twice as many fit in a register.
+    half_width, half_height = np.float32(optics.half_width), np.float32(optics.half_height)
     for hit in range(len(hits)):
-        strays -= on_plane(optics, flat[np.uint64(2 * hit)], flat[np.uint64(2 * hit + 1)])
+        x, y = flat[np.uint64(2 * hit)], flat[np.uint64(2 * hit + 1)]
+        seen += np.float32(1) if (abs(x) <= half_width) & (abs(y) <= half_height) else np.float32(0)
+    strays = len(hits) - int(seen)
     return strays, strays >= max(_FEWEST_STRAYS, _STRAY_SHARE * len(hits))

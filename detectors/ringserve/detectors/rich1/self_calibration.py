@@ -12,7 +12,7 @@ import numpy as np
 from ringserve.batch import Floats, Ints
 from ringserve.detectors.rich1 import pooling
 from ringserve.detectors.rich1.background import SMOOTHED_CELLS, cover
-from ringserve.detectors.rich1.band import Band, fit_ring, gather, weigh
+from ringserve.detectors.rich1.band import Band, Circle, fit_ring, gather, weigh
 from ringserve.detectors.rich1.compiling import allocator, plain_int
 from ringserve.detectors.rich1.constants import Constants, Numbers, optics_with
 from ringserve.detectors.rich1.fit import Workspace, begin_pass, faintest
@@ -92,7 +92,7 @@ def find_rings(
 
     Return how many there are, and the sums of the tracks' `evidence`.
     """
-    hits, lookup, background, light, view, band, _ = work
+    hits, lookup, background, light, view, band, _, _ = work
     width, rings = constants.resolution, probes.rings
     wide = optics_with(nominal, constants, max(_BLUR * width, constants.centre_error))
     survey(wide, grid, hits.starts, lookup, tracks, rows)
@@ -144,7 +144,8 @@ def _fit(
     """Fit a ring into ``row``, and return its ln L against no light, averaged over its position."""
     width = constants.resolution
     freedom = max(_FREEDOM * width, constants.centre_error)
-    fitted = fit_ring(band, blocks, radius, photons, width, freedom, freedom, plain_int(_STEPS))
+    guess = Circle(0.0, 0.0, radius)
+    fitted = fit_ring(band, blocks, guess, photons, width, freedom, freedom, plain_int(_STEPS))
     weight = weigh(band, blocks, fitted.circle, photons, width)
     row[pooling.X], row[pooling.Y], row[pooling.RADIUS] = fitted.circle
     row[pooling.RADIUS_VARIANCE] = _ARCS * fitted.radius_variance
