@@ -1,5 +1,6 @@
 """The scorer as a kernel: a call of ONNX Runtime costs several times its arithmetic."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ def read_perceptron(graph: bytes, engine: Engine, columns: int) -> Perceptron | 
     layers = read_layers(graph)[1]
     widths = [columns, *(len(layer.bias) for layer in layers)]
     shapes = [layer.weights.shape for layer in layers]
-    if not layers or shapes != list(zip(widths, widths[1:], strict=False)):
+    if not layers or shapes != list(pairwise(widths)):
         return None
     matrices = np.zeros((len(layers), -(-max(widths) // WIDTH), 1 + max(widths), WIDTH), np.float32)
     for matrix, layer in zip(matrices, layers, strict=True):
