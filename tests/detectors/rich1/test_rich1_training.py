@@ -48,8 +48,8 @@ def test_another_detector_is_trained_exported_and_run_with_options_alone(tmp_pat
     np.testing.assert_array_equal(again, trained)
     assert np.abs(trained - fit).max() > 0.01
     pions = (events["pdg"] == 211) & (events["tracks"][:, 2] > 8) & (events["tracks"][:, 2] < 40)
-    for shares in (trained, fit):
-        assert np.mean(shares[pions, 2] > shares[pions, 3]) > 0.95
+    for probabilities in (trained, fit):
+        assert np.mean(probabilities[pions, 2] > probabilities[pions, 3]) > 0.95
 
 
 def test_a_partly_labelled_file_is_learnt_from(tmp_path):

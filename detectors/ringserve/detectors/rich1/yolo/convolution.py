@@ -12,7 +12,7 @@ from ringserve.jit.vectors import WIDTH, Vec16, at_least, inner_kernel, load, st
 
 Step = Any
 """A record of `ringserve.detectors.rich1.yolo.program.STEP`."""
-Table = NDArray[np.uint32]
+Offsets = NDArray[np.uint32]
 Four = tuple[Any, Any, Any, Any]
 
 # Rows of weights that are fetched ahead of their use: 256 kB, a part of any level 2 cache.
@@ -22,7 +22,7 @@ _AHEAD = 4096
 @inner_kernel
 def convolve(
     step: Step,
-    table: Table,
+    table: Offsets,
     weights: Floats,
     memory: Floats,
     lanes: Floats,

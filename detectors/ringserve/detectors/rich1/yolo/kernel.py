@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ringserve.batch import Floats, Ints
-from ringserve.detectors.rich1.yolo.convolution import Step, Table, convolve
+from ringserve.detectors.rich1.yolo.convolution import Offsets, Step, convolve
 from ringserve.detectors.rich1.yolo.program import PADDING, Program
 from ringserve.jit.kernels import kernel
 from ringserve.jit.processor import blocks_in_registers
@@ -67,7 +67,7 @@ def _add_residual(step: Step, memory: Floats) -> None:
 
 
 @kernel
-def _attend(step: Step, table: Table, weights: Floats, memory: Floats) -> None:
+def _attend(step: Step, table: Offsets, weights: Floats, memory: Floats) -> None:
     """softmax(q·k / √depth) v for each head, plus the depthwise convolution of v."""
     width = step.blocks * WIDTH
     depth = width // step.heads // 2

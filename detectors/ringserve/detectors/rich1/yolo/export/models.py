@@ -22,7 +22,7 @@ _SUM_TOLERANCE = 5e-3
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelFile:
     """A file's network, with what the file says of its outputs."""
 
     network: Network
@@ -30,7 +30,7 @@ class Model:
     outputs: int
 
 
-def read_model(path: Path, images: Floats) -> Model:
+def read_model(path: Path, images: Floats) -> ModelFile:
     """Read an ``.onnx`` or ``.pt`` file, and try it on ``images``."""
     if not path.is_file():
         raise UsageError("there is no such file; a relative path starts at the TOML file's folder")
@@ -41,7 +41,7 @@ def read_model(path: Path, images: Floats) -> Model:
     raise UsageError("it must be an .onnx or a .pt file")
 
 
-def _from_checkpoint(path: Path, images: Floats) -> Model:
+def _from_checkpoint(path: Path, images: Floats) -> ModelFile:
     # Not at the top, so that ONNX files need no torch.
     from ringserve.detectors.rich1.yolo.export.checkpoints import read_checkpoint
 
@@ -54,10 +54,10 @@ def _from_checkpoint(path: Path, images: Floats) -> Model:
         network = _from_onnx(file, images[1:]).network
         if not _agrees(network, images[1:], expected[1:]):
             raise UsageError(f"in ONNX its probabilities change by more than {PARITY:g}")
-    return Model(network, checkpoint.names, expected.shape[1])
+    return ModelFile(network, checkpoint.names, expected.shape[1])
 
 
-def _from_onnx(file: OnnxFile, images: Floats) -> Model:
+def _from_onnx(file: OnnxFile, images: Floats) -> ModelFile:
     graph, fixed = file.as_bin_graph(softmax=False), file.fixed_batch
     try:
         engine = CpuEngine(graph)
@@ -74,7 +74,7 @@ def _from_onnx(file: OnnxFile, images: Floats) -> Model:
         graph = graph if expected is scores else file.as_bin_graph(softmax=True)
         seconds = min(repeat(lambda: _run(engine, images, fixed), number=1, repeat=2))
         network = Opaque(graph, fixed, round(1e6 * seconds / len(images), 1))
-    return Model(network, file.names, expected.shape[1])
+    return ModelFile(network, file.names, expected.shape[1])
 
 
 def _probabilities(scores: Floats) -> Floats:

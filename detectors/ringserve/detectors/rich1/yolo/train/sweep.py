@@ -112,8 +112,8 @@ class Sweep:
                 rng, momentum_bin, self._labelled[index], settings.batch_size
             )
             arrays = images, class_of[species], weights
-            inputs, classes, shares = (torch.from_numpy(x).to(self._device) for x in arrays)
-            return weighting.cross_entropy(network(inputs), classes, shares)
+            inputs, classes, weighed = (torch.from_numpy(x).to(self._device) for x in arrays)
+            return weighting.cross_entropy(network(inputs), classes, weighed)
 
         optimiser = torch.optim.AdamW(
             network.parameters(), settings.plan.learning_rate, (0.9, 0.98), fused=True
