@@ -1,17 +1,19 @@
 # docker build --target cpu -t ringserve:0.1.0-cpu .
 # docker build --target gpu -t ringserve:0.1.0-gpu .
 
-# Any Debian or Ubuntu whose python3 is 3.11 or later.
-ARG BASE=docker.io/library/debian:bookworm-slim
+# Any Debian or Ubuntu image in which python3 is the version of .python-version, with pip.
+ARG BASE=docker.io/library/python:3.14-slim
 
 FROM ${BASE} AS system
 # curl is for the health check, and for SuperSONIC's readiness probe.
 RUN apt-get update \
- && apt-get install -y --no-install-recommends curl python3 \
+ && apt-get install -y --no-install-recommends curl \
  && rm -rf /var/lib/apt/lists/*
+# The base has no bytecode for the standard library, and a read-only container cannot keep any.
+RUN python3 -m compileall -q -x '/(test|site-packages)/' \
+    "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 
 FROM system AS source
-RUN apt-get update && apt-get install -y --no-install-recommends python3-pip
 RUN python3 -m venv --without-pip /opt/ringserve
 COPY . /source
 WORKDIR /source
@@ -21,11 +23,11 @@ ENV PIP_CONSTRAINT="/source/constraints.txt /source/deploy/constraints-gpu.txt" 
     PIP_PYTHON=/opt/ringserve/bin/python
 
 FROM source AS cpu-build
-RUN pip install ".[cpu]"
+RUN python3 -m pip install ".[cpu]"
 RUN /opt/ringserve/bin/python deploy/compile_kernels.py
 
 FROM source AS gpu-build
-RUN pip install ".[gpu]"
+RUN python3 -m pip install ".[gpu]"
 RUN /opt/ringserve/bin/python deploy/compile_kernels.py
 
 FROM system AS server

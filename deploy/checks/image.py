@@ -1,6 +1,8 @@
 """Build the CPU image with buildah, and serve from it as a stranger on a read-only root.
 
-Run it as root. It needs no registry: the base is a minimal Debian from debootstrap.
+Run it as root. It needs no registry. The stand-in for the official Python image is made in the
+same way: a minimal Debian, with a Python in /usr/local. That Python is a copy of the one that runs
+this script, so it must have a folder of its own, as those of pyenv, uv and conda have.
 """
 
 import argparse
@@ -8,6 +10,7 @@ import json
 import os
 import shutil
 import ssl
+import sys
 import time
 from pathlib import Path
 
@@ -39,16 +42,23 @@ print(*{str(each.data["dispatcher"]) for _, each in record.buffer}, end="")
 """
 
 
+def write_base(base: Path) -> None:
+    expect(sys.base_prefix != "/usr", "this Python has a folder of its own")
+    run("debootstrap", "--variant=minbase", "bookworm", base)
+    shutil.rmtree(base / "var/cache/apt/archives")
+    run("cp", "--archive", f"{sys.base_prefix}/.", base / "usr/local")
+    for bytecode in list((base / "usr/local").rglob("__pycache__")):
+        shutil.rmtree(bytecode)
+    # Behind a site's proxy, pip must trust what this machine trusts.
+    shutil.copy(ssl.get_default_verify_paths().cafile, base / "etc/site.crt")
+    (base / "etc/pip.conf").write_text("[global]\ncert = /etc/site.crt\n")
+
+
 def build(folder: Path) -> None:
     """Leave the image's files in ``root``, its settings in ``image.json`` and both in a tar."""
     buildah = ("buildah", "--root", folder / "storage", "--runroot", folder / "state")
     if "localhost/base" not in run(*buildah, "images"):
-        base = folder / "base"
-        run("debootstrap", "--variant=minbase", "bookworm", base)
-        # Behind a site's proxy, pip must trust what this machine trusts.
-        shutil.copy(ssl.get_default_verify_paths().cafile, base / "etc/site.crt")
-        (base / "etc/pip.conf").write_text("[global]\ncert = /etc/site.crt\n")
-        shutil.rmtree(base / "var/cache/apt/archives")
+        write_base(base := folder / "base")
         container = run(*buildah, "from", "scratch").strip()
         run(*buildah, "add", container, base, "/")
         run(
@@ -86,6 +96,9 @@ def check_contents(image: Image) -> None:
     search = "id -u; find / -xdev -writable ! -type l ! -type c 2>/dev/null; true"
     found = run(*image.command("sh", "-c", search)).split()
     expect(found == [str(STRANGER)], f"user {STRANGER} can write nowhere")
+    wanted = (DEPLOY.parent / ".python-version").read_text().strip()
+    version = run(*image.command("python", "--version")).strip()
+    expect(version.startswith(f"Python {wanted}."), f"it runs {version}")
     packages = {path.name for path in image.folder.glob("root/opt/*/lib/*/site-packages/*")}
     expect("numba" in packages and not packages & {"torch", "xgboost", "onnx"}, "it has no torch")
     for target in runnable_targets():

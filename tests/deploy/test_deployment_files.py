@@ -164,5 +164,7 @@ def test_the_build_context_and_the_versions_follow_the_package():
     assert read_yaml(CHART / "Chart.yaml")["appVersion"] == version
     for file in ("deploy/compose.yaml", "deploy/supersonic-values.yaml", "docs/deploy.md"):
         assert set(re.findall(r"ringserve:(\S+)-[cg]pu", (ROOT / file).read_text())) == {version}
+    python = (ROOT / ".python-version").read_text().strip()
+    assert f"/python:{python}-slim\n" in (ROOT / "Dockerfile").read_text()
     gpu = pins("deploy/constraints-gpu.txt")
     assert gpu["onnxruntime-gpu"] == pins("constraints.txt")["onnxruntime"]
