@@ -5,7 +5,7 @@ import shutil
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -30,6 +30,18 @@ def stuck(server, seconds):
 def children(pid):
     tasks = Path(f"/proc/{pid}/task").iterdir()
     return [int(child) for task in tasks for child in (task / "children").read_text().split()]
+
+
+@contextmanager
+def suspended(pids):
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
 
 
 def swap_second_version(models, tmp_path):
@@ -65,14 +77,21 @@ def test_a_lone_frozen_worker_is_replaced_on_the_same_ports(serve_fake, fake_mod
     assert metric(server, "worker_restarts_total") == 1
 
 
-def test_frozen_workers_are_not_ready_and_are_replaced(serve_fake, fake_models, tmp_path):
+def test_frozen_workers_are_not_ready_until_they_wake(serve_fake):
+    server = serve_fake("--workers", 2, "--stall-limit", 600)
+    with suspended(children(server.process.pid)):
+        eventually(lambda: [http_status(server, path) for path in PROBES] == [200, 503, 400])
+        assert metric(server, "ready") == metric(server, "workers") == 0
+    eventually(lambda: [http_status(server, path) for path in PROBES] == [200, 200, 200])
+
+
+def test_frozen_workers_are_replaced(serve_fake, fake_models, tmp_path):
     write_fake(fake_models, note=b"served")
     server = serve_fake("--workers", 2, "--stall-limit", 1, "--poll", 0, "--grace", 0)
     swap_second_version(fake_models, tmp_path)
     frozen = children(server.process.pid)
     for pid in frozen:
         os.kill(pid, signal.SIGSTOP)
-    eventually(lambda: [http_status(server, path) for path in PROBES] == [200, 503, 400])
     assert "frozen" in server.wait_for("worker_died", count=2)["reason"]
     eventually(lambda: metric(server, "workers") == 2)
     answers_without_the_swapped_version(server)
@@ -96,8 +115,9 @@ def test_a_first_start_shows_progress_and_leaves_no_compiler_behind(serve, tmp_p
     environment = {"NUMBA_CACHE_DIR": str(tmp_path)}
     server = serve("--only", "rich1", environment=environment, until="compiling")
     compilers = children(server.process.pid)
-    assert [http_status(server, path) for path in PROBES[:2]] == [200, 503]
-    assert server.stop() == 0
+    with suspended(compilers):
+        assert [http_status(server, path) for path in PROBES[:2]] == [200, 503]
+        assert server.stop() == 0
     assert compilers and not [pid for pid in compilers if Path(f"/proc/{pid}").exists()]
 
 

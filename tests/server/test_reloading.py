@@ -88,7 +88,8 @@ def test_a_passing_read_error_is_tried_again_at_the_next_look(fake_models, monke
 def test_a_hung_read_is_reported_and_holds_up_no_other_version(fake_models):
     with hanging(fake_models / "fake/2"):
         repository = loaded(fake_models, stall_limit=0.2)
-        assert "hung" in repository.failures[fake_models / "fake/2"]
+        hung = fake_models / "fake/2"
+        look_until(repository, lambda: "hung" in repository.failures.get(hung, ""))
         write_fake(fake_models, note=b"new")
         write_fake(fake_models, "other")
         look_until(repository, lambda: len(served(repository)) == 3)

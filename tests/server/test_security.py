@@ -112,12 +112,13 @@ def test_tokens_and_certificates_rotate_with_no_restart(serve_either, keys, tmp_
     assert call(server, tls=old, token="old") == [7]
 
     install("stranger", "key")
-    token.write_text("new\r\n\r\nspare\r\n")
+    token.write_text("# since May\r\nnew\r\n\r\nspare\r\n#old\r\n")
     for kind in ("tls", "token"):
         server.wait_for("credentials_reloaded", kind=kind)
     assert [call(server, tls=new, token=each) for each in ("new", "spare")] == [[7], [7]]
-    with pytest.raises(UnauthenticatedError):
-        call(server, tls=new, token="old")
+    for retired in ("old", "#old"):
+        with pytest.raises(UnauthenticatedError):
+            call(server, tls=new, token=retired)
     with pytest.raises(UnavailableError):
         call(server, tls=old, token="new")
 

@@ -74,8 +74,11 @@ class Credentials:
 
     def _load_tokens(self, path: Path) -> bool:
         text = path.read_text("utf-8-sig", "replace")
-        lines = [line for line in text.splitlines() if line.strip()] or [""]
-        tokens = [checked_token(line, f"the token in {path}").encode() for line in lines]
+        lines = [line for line in map(str.strip, text.splitlines()) if line]
+        # A token that was commented out must not live on as "#token". A lone one may begin so.
+        if len(lines) > 1:
+            lines = [line for line in lines if not line.startswith("#")]
+        tokens = [checked_token(line, f"the token in {path}").encode() for line in lines or [""]]
         changed, self._tokens = tokens != self._tokens, tokens
         return changed
 
