@@ -2,6 +2,8 @@
 
 import http.server
 import io
+import os
+import subprocess
 import sys
 import threading
 from functools import partial
@@ -52,6 +54,14 @@ def test_a_list_is_read_as_people_save_it(folder, tmp_path, monkeypatch, encodin
     assert_same(read_events(f"@{folder.parent}/files", RICH1, truth=True), WHOLE)
     monkeypatch.chdir(folder.parent)
     assert_same(read_events(tmp_path / "files.txt", RICH1, truth=True), WHOLE)
+
+
+def test_a_list_names_its_files_in_any_locale(tmp_path):
+    write_events(tmp_path / "é.npz", RICH1, WHOLE)
+    (tmp_path / "files.txt").write_text("é.npz", "utf-8")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}
+    program = "from ringserve.analysis.files.locations import *; open(*expand('files.txt'))"
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=ascii_only, check=True)
 
 
 def test_names_that_stand_for_nothing_or_for_two_things_are_refused(folder, tmp_path, monkeypatch):

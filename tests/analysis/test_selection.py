@@ -57,6 +57,8 @@ def test_an_expression_has_the_value_that_a_physicist_expects(text, expected):
         ("p = 3", "write == for equality"),
         ("p > 3,5", "not understood"),
         ("p ^ 2", "not understood"),
+        ("p#0.index > 3", "put a name with a # in"),
+        ("p > 3  # fast\n and n < 2", "no comment"),
         ("p > hit.x", "lists of different lengths"),
         ("print(p)", "not understood"),
         ("p.tofile('out')", "names no branch"),

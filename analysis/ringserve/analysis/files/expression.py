@@ -68,6 +68,9 @@ class Expression:
         if len(text) > _LONGEST:
             raise self.error(f"it is longer than {_LONGEST:,} characters")
         self._source = " ".join(_RESPELT.sub(self._respell, text).split())
+        # Python would take the rest for a comment, and podio has branches such as Hits#0.index.
+        if "#" in self._source:
+            raise self.error("it may have no comment; put a name with a # in `...`")
         try:
             self._tree = ast.parse(self._source, mode="eval").body
             self._collect(self._tree)

@@ -98,7 +98,9 @@ def _in_folder(folder: Path) -> list[str]:
 def _listed(path: Path) -> Iterator[str]:
     contents = path.read_bytes()
     try:
-        lines = contents.decode(json.detect_encoding(contents), "surrogateescape").splitlines()
+        text = contents.decode(json.detect_encoding(contents), "surrogateescape")
+        # A name on disk is bytes, whatever the locale of a batch job.
+        lines = os.fsdecode(text.encode("utf-8", "surrogateescape")).splitlines()
     except UnicodeError as error:
         raise UsageError(f"{path} is not a text file with one file a line") from error
     entries = [re.sub(r"(^|\s)#.*", "", line).strip().rstrip(",").strip("\"'") for line in lines]
