@@ -15,7 +15,7 @@ import uproot
 
 from ringserve.analysis.files import EventFile, Layout, columns_of, read_events, write_columns
 from ringserve.analysis.inference import Job, infer_file
-from ringserve.analysis.models import Model
+from ringserve.analysis.models import ModelHandle
 from ringserve.batch import Arrays, Signature, concatenate
 from ringserve.bench.table import table
 from ringserve.bench.timing import median_seconds
@@ -56,7 +56,7 @@ def answers_of(path: Path) -> Path:
     return path.with_name(f"answers{path.suffix}")
 
 
-def infer(model: Model, path: Path) -> None:
+def infer(model: ModelHandle, path: Path) -> None:
     infer_file(EventFile(path, model.signature, keep=()), model, answers_of(path), Job())
 
 
@@ -73,7 +73,7 @@ def main() -> None:
     parser.add_argument("--only", choices=("rate", "memory"))
     args = parser.parse_args()
     pipeline = load(args.model)
-    model, signature = Model.in_process(pipeline), pipeline.signature
+    model, signature = ModelHandle.in_process(pipeline), pipeline.signature
     most = args.events or EVENTS[str(family(pipeline.bundle.manifest.pipeline).detector)]
     if args.file:
         events = read_events(args.file, signature, Layout(entries=most))

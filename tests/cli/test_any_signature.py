@@ -17,7 +17,7 @@ from ringserve.analysis.evaluation.figures import evaluate
 from ringserve.analysis.evaluation.headline import headline
 from ringserve.analysis.files import Layout
 from ringserve.analysis.inference import Job
-from ringserve.analysis.models import Model
+from ringserve.analysis.models import ModelHandle
 from ringserve.batch import Input, Output, Signature
 from ringserve.client import Provenance
 
@@ -100,7 +100,7 @@ def test_a_model_with_a_column_of_its_own_is_judged_beside_one_without(tmp_path,
 
         spec = Input("pulses", "pulse_counts", columns, ("",) * len(columns), 10)
         signature = replace(ODD["Sorter"].signature, inputs=(spec,))
-        return Model(Provenance(columns[0], 1, "", "cpu", "float32"), signature, run)
+        return ModelHandle(Provenance(columns[0], 1, "", "cpu", "float32"), signature, run)
 
     wider = np.column_stack([pulses["kind"], pulses["pulses"]])
     np.savez(tmp_path / "wider.npz", **pulses | {"pulses": wider})

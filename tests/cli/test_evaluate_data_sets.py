@@ -44,8 +44,8 @@ def figures(capsys):
 def s_weights(mass, signal_count):
     """sPlot (arXiv:physics/0402083) for a unit Gaussian on a flat background from -5 to 5."""
     shapes = np.array([np.exp(-(mass**2) / 2) / np.sqrt(2 * np.pi), np.full(len(mass), 0.1)])
-    shares = shapes / ([signal_count, len(mass) - signal_count] @ shapes)
-    return (np.linalg.inv(shares @ shares.T) @ shares)[0]
+    densities = shapes / ([signal_count, len(mass) - signal_count] @ shapes)
+    return (np.linalg.inv(densities @ densities.T) @ densities)[0]
 
 
 def test_with_sweights_the_efficiency_is_the_true_one_within_its_error(tmp_path, runs, figures):

@@ -116,8 +116,8 @@ def test_flagged_tracks_get_equal_shares_and_influence_no_other(client, model):
     rows, statuses = zip(*flagged, strict=True)
     outputs = client.run(model, **request | {"tracks": np.vstack([rows, request["tracks"]])})
     assert outputs["status"][: len(rows)].tolist() == list(statuses)
-    shares = outputs["probabilities"][: len(rows)]
-    np.testing.assert_allclose(shares, 1 / shares.shape[1], atol=1e-6)
+    probabilities = outputs["probabilities"][: len(rows)]
+    np.testing.assert_allclose(probabilities, 1 / probabilities.shape[1], atol=1e-6)
     assert_same({n: a[len(rows) :] for n, a in outputs.items()}, client.run(model, **request))
 
 

@@ -227,16 +227,16 @@ def separation_of(
         weights = weights_or_ones(given, len(ratio))
         if effective_count(weights) <= 1:
             return np.nan, np.nan
-        shares, score = weights / weights.sum(), pair_score(ratio)
-        offsets = score - (mean := shares @ score)
-        species.append((shares, offsets, mean, shares @ offsets**2))
+        fractions, score = weights / weights.sum(), pair_score(ratio)
+        offsets = score - (mean := fractions @ score)
+        species.append((fractions, offsets, mean, fractions @ offsets**2))
     (*_, one, one_variance), (*_, other, other_variance) = species
     if not (variance := one_variance + other_variance) > 0:
         return np.nan, np.nan
     power, squared_error = (one - other) / np.sqrt(variance), 0.0
-    for sign, (shares, offsets, _, own) in zip((1, -1), species, strict=True):
+    for sign, (fractions, offsets, _, own) in zip((1, -1), species, strict=True):
         influence = sign * offsets / np.sqrt(variance) - power * (offsets**2 - own) / (2 * variance)
-        squared_error += np.square(shares * influence).sum()
+        squared_error += np.square(fractions * influence).sum()
     return float(abs(power)), float(np.sqrt(squared_error))
 
 

@@ -16,7 +16,7 @@ _LISTING_TIMEOUT_S = 10.0
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelHandle:
     """``run`` takes and returns what `ringserve.runtime.Pipeline.run` does."""
 
     provenance: Provenance
@@ -28,7 +28,7 @@ class Model:
     """None if it runs on a server."""
 
     @classmethod
-    def in_process(cls, pipeline: Pipeline) -> "Model":
+    def in_process(cls, pipeline: Pipeline) -> "ModelHandle":
         bundle, manifest = pipeline.bundle, pipeline.bundle.manifest
         provenance = Provenance(
             bundle.name, bundle.version, bundle.checksum, pipeline.device, manifest.precision
@@ -37,7 +37,7 @@ class Model:
         return cls(provenance, pipeline.signature, pipeline.run, importance, pipeline)
 
     @classmethod
-    def on_server(cls, client: Client, name: str, timeout: float | None = None) -> "Model":
+    def on_server(cls, client: Client, name: str, timeout: float | None = None) -> "ModelHandle":
         """``NAME:VERSION``, or the newest of ``NAME``. It is held, so that no job mixes two."""
         name, _, number = name.partition(":")
         served = client.models(_LISTING_TIMEOUT_S)
@@ -77,20 +77,20 @@ class ModelSource:
     checksum: str | None = None
 
     @contextmanager
-    def open(self) -> Iterator[Model]:
+    def open(self) -> Iterator[ModelHandle]:
         with ExitStack() as stack:
             if self.connect is None:
-                model = Model.in_process(load(self.name, device=self.device))
+                model = ModelHandle.in_process(load(self.name, device=self.device))
             else:
                 client = stack.enter_context(self.connect())
-                model = Model.on_server(client, self.name, self.timeout)
+                model = ModelHandle.on_server(client, self.name, self.timeout)
             if self.checksum not in (None, model.provenance.checksum):
                 raise NotFoundError(
                     f"{self.name} has been given other contents since the job began"
                 )
             yield model
 
-    def held_at(self, model: Model) -> "ModelSource":
+    def held_at(self, model: ModelHandle) -> "ModelSource":
         """The source of exactly ``model``, whatever is published later."""
         known = model.provenance
         name = (

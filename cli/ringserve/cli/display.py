@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ringserve.analysis.files import Chunk, Dataset, check_output
 from ringserve.analysis.inference import answer_chunk
-from ringserve.analysis.models import Model
+from ringserve.analysis.models import ModelHandle
 from ringserve.analysis.overview import overview
 from ringserve.analysis.report import style
 from ringserve.analysis.report.display import display
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
     dataset = Dataset(files, pipeline.signature, read_layout(args), truth=args.truth)
     check_output(args.output, dataset.files)
     event = _entry(dataset, args.entry)
-    outputs = answer_chunk(event, Model.in_process(pipeline), read_conditions(args))
+    outputs = answer_chunk(event, ModelHandle.in_process(pipeline), read_conditions(args))
     title = f"{pipeline.bundle.name}, entry {args.entry}"
     with style.styled():
         if family(pipeline.bundle.manifest.pipeline).display:

@@ -12,7 +12,7 @@ from ringserve.analysis.evaluation.figures import Evaluation, evaluate
 from ringserve.analysis.evaluation.task import Task
 from ringserve.analysis.files import Dataset, locations
 from ringserve.analysis.inference.workers import Failure, Workers
-from ringserve.analysis.models import Model
+from ringserve.analysis.models import ModelHandle
 from ringserve.analysis.report import tables
 from ringserve.batch import UsageError
 from ringserve.cli.file_options import (
@@ -104,7 +104,7 @@ def _check_outputs(args: argparse.Namespace, files: Sequence[str]) -> None:
 
 
 def _until_entries(
-    collector: Collector, files: Sequence[str], entries: int, models: Sequence[Model]
+    collector: Collector, files: Sequence[str], entries: int, models: Sequence[ModelHandle]
 ) -> list[Collected | Failure]:
     """One file at a time, since each may have only what the earlier ones left."""
     results: list[Collected | Failure] = []
@@ -116,7 +116,7 @@ def _until_entries(
     return results
 
 
-def _named(arguments: Sequence[str], models: Sequence[Model]) -> dict[str, Model]:
+def _named(arguments: Sequence[str], models: Sequence[ModelHandle]) -> dict[str, ModelHandle]:
     """Each model under its own name, or as it was typed where two have the same."""
     names = [model.provenance.name for model in models]
     named = {
@@ -142,7 +142,10 @@ def _show(evaluation: Evaluation, json: Path | None) -> None:
 
 
 def _draw(
-    evaluation: Evaluation, models: Mapping[str, Model], report: Path | None, folder: Path | None
+    evaluation: Evaluation,
+    models: Mapping[str, ModelHandle],
+    report: Path | None,
+    folder: Path | None,
 ) -> None:
     from ringserve.analysis.report import page, plots, style
 

@@ -14,7 +14,7 @@ from ringserve.analysis.inference import plan
 from ringserve.analysis.inference.task import Outcome, Recipe, Task
 from ringserve.analysis.inference.totals import added, described, mostly_mismatched
 from ringserve.analysis.inference.workers import Failure, Workers, attempt
-from ringserve.analysis.models import Model
+from ringserve.analysis.models import ModelHandle
 from ringserve.batch import UsageError
 from ringserve.cli.file_options import add_output_options, read_layout, tidy_if_terminated
 from ringserve.cli.model_options import (
@@ -101,7 +101,7 @@ def _tasks(
     return plan.into_one_file(files, Path(args.output), recipe)
 
 
-def _until_entries(tasks: list[Task], entries: int, model: Model) -> list[Outcome | Failure]:
+def _until_entries(tasks: list[Task], entries: int, model: ModelHandle) -> list[Outcome | Failure]:
     """One file at a time, since each may have only what the earlier ones left."""
     results: list[Outcome | Failure] = []
     for task in tasks:
@@ -114,7 +114,7 @@ def _until_entries(tasks: list[Task], entries: int, model: Model) -> list[Outcom
     return results
 
 
-def _print_summary(output: Path, done: list[Outcome], model: Model, seconds: float) -> None:
+def _print_summary(output: Path, done: list[Outcome], model: ModelHandle, seconds: float) -> None:
     totals = added(outcome.totals for outcome in done)
     rate = sum(outcome.totals["events"] for outcome in done if not outcome.skipped) / seconds
     origin = f" from {len(done):,} files" if len(done) > 1 else ""

@@ -12,7 +12,7 @@ from typing import Any
 from ringserve.analysis.files.locations import FORMAT_BY_SUFFIX, LIST_SUFFIXES, is_address
 from ringserve.analysis.files.reader import CHUNK_EVENTS
 from ringserve.analysis.inference import Job
-from ringserve.analysis.models import Model, ModelSource
+from ringserve.analysis.models import ModelHandle, ModelSource
 from ringserve.batch import UsageError, quoted
 from ringserve.cli.connection import add_connection_options, credentials
 from ringserve.cli.file_options import add_file_options, add_files, assignment, one_each, positive
@@ -138,6 +138,6 @@ def model_sources(args: argparse.Namespace) -> list[ModelSource]:
 
 
 @contextmanager
-def open_models(args: argparse.Namespace) -> Iterator[Sequence[Model]]:
+def open_models(args: argparse.Namespace) -> Iterator[Sequence[ModelHandle]]:
     with ExitStack() as stack:
         yield [stack.enter_context(source.open()) for source in model_sources(args)]

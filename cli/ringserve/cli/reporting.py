@@ -6,12 +6,12 @@ from importlib import import_module
 from pathlib import Path
 
 from ringserve.analysis.files import check_output, whole
-from ringserve.analysis.report.tables import Table
+from ringserve.analysis.report.tables import TextTable
 from ringserve.batch import UsageError
 from ringserve.bench.table import table
 
 
-def print_table(shown: Table) -> None:
+def print_table(shown: TextTable) -> None:
     print(f"\n{shown.title}\n{table([shown.header, *shown.rows], range(shown.labels))}")
     if shown.note:
         print(shown.note)

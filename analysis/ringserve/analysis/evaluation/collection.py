@@ -13,7 +13,7 @@ from ringserve.analysis.evaluation.trends import OCCUPANCY, RUN
 from ringserve.analysis.files import Chunk, EventFile, Layout
 from ringserve.analysis.files.chunk import WEIGHT
 from ringserve.analysis.inference.answering import Job, answer_chunk, each_chunk
-from ringserve.analysis.models import Model
+from ringserve.analysis.models import ModelHandle
 from ringserve.batch import Arrays, Signature, UsageError, concatenate
 
 
@@ -33,7 +33,7 @@ def joined(files: Sequence[Collected]) -> tuple[Sample, list[Arrays]]:
     return Sample.join(samples), [concatenate(each) for each in zip(*answers, strict=True)]
 
 
-def shared_signature(models: Sequence[Model]) -> Signature:
+def shared_signature(models: Sequence[ModelHandle]) -> Signature:
     """The signature to read with: that of the model whose columns include all the others'."""
     widest = max(models, key=lambda model: sum(len(s.columns) for s in model.signature.inputs))
     own, columns = widest.signature, {s.name: set(s.columns) for s in widest.signature.inputs}
@@ -58,7 +58,7 @@ class Collector:
     job: Job
     measured: bool
 
-    def run(self, models: Sequence[Model]) -> Collected:
+    def run(self, models: Sequence[ModelHandle]) -> Collected:
         task = Task(shared_signature(models))
         extra = [name for name in self.criteria.against if name not in (OCCUPANCY, RUN)]
         file = EventFile(
@@ -77,7 +77,7 @@ class Collector:
             events, rows = events + chunk.events, rows + len(chosen)
         return Collected(file.events, events, rows, parts)
 
-    def _answer(self, chunk: Chunk, model: Model) -> Arrays:
+    def _answer(self, chunk: Chunk, model: ModelHandle) -> Arrays:
         task, options = Task(model.signature), dict(self.job.options)
         if self.measured and task.measured in [detail.name for detail in model.signature.details]:
             options["details"] = True

@@ -16,7 +16,7 @@ from ringserve.analysis.evaluation.identification import Identification, judge_i
 from ringserve.analysis.evaluation.sample import Sample
 from ringserve.analysis.evaluation.task import Task
 from ringserve.analysis.inference.workers import Failure
-from ringserve.analysis.models import Model
+from ringserve.analysis.models import ModelHandle
 from ringserve.batch import UsageError
 from ringserve.client import Provenance
 
@@ -62,7 +62,7 @@ class Evaluation:
 def evaluate(
     source: str,
     results: Sequence[Collected | Failure],
-    models: Mapping[str, Model],
+    models: Mapping[str, ModelHandle],
     collector: Collector,
 ) -> Evaluation:
     """Judge ``models``, keyed by the names to show, on what ``collector`` found in each file."""

@@ -63,7 +63,7 @@ class Scores:
         return merit.roc_between(self.log_odds, self.is_signal, ~self.is_signal, self.weights)
 
     def rates(self, passed: Mask) -> tuple[Rate, Rate]:
-        """The shares of the signal and of the background that passed."""
+        """The fractions of the signal and of the background that passed."""
         signal, background = self.is_signal, ~self.is_signal
         return (
             Rate.among(passed[signal], self.weights[signal], self.events[signal]),
@@ -123,8 +123,8 @@ class Scores:
             np.bincount(bins[rows], self.weights[rows], len(_HISTOGRAM_EDGES) - 1)
             for rows in (self.is_signal, ~self.is_signal)
         )
-        shares = (merit.fraction(each, each.sum()) for each in (signal, background))
-        return Distribution(_HISTOGRAM_EDGES, *shares)
+        fractions = (merit.fraction(each, each.sum()) for each in (signal, background))
+        return Distribution(_HISTOGRAM_EDGES, *fractions)
 
     def calibration(self) -> Calibration:
         bins = bin_of(merit.pair_score(self.log_odds), _PROBABILITY_EDGES)

@@ -36,7 +36,7 @@ class Binning:
 
 @dataclass(frozen=True)
 class Trend:
-    """The shares that pass, in bins from ``lowest`` to ``highest`` inclusive."""
+    """The fractions that pass, in bins from ``lowest`` to ``highest`` inclusive."""
 
     lowest: Floats
     highest: Floats

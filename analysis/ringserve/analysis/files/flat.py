@@ -20,7 +20,7 @@ from ringserve.batch import Input, Ints, Signature, UsageError, quoted
 from ringserve.batch.convert import as_counts
 
 
-def by_event(table: npz.Table, signature: Signature, layout: Layout) -> Table:
+def by_event(table: npz.NpzTable, signature: Signature, layout: Layout) -> Table:
     """The events of a ``.npz`` file, told apart by their counts; or its rows, to be grouped."""
     branches = {s: [each.branch for each in sources(s, layout, table)] for s in signature.inputs}
     shapes = {table.shapes[name] for names in branches.values() for name in names}
@@ -39,7 +39,7 @@ def by_event(table: npz.Table, signature: Signature, layout: Layout) -> Table:
 class _Rows:
     """The arrays that have one number for each of so many rows."""
 
-    def __init__(self, table: npz.Table, rows: int) -> None:
+    def __init__(self, table: npz.NpzTable, rows: int) -> None:
         self.events: int | None = rows
         self.fields = {n: field for n, field in table.fields.items() if table.shapes[n] == (rows,)}
         self.unreadable, self.note, self.blocks = table.unreadable, table.note, table.blocks
@@ -48,7 +48,7 @@ class _Rows:
 class _Counted:
     """Only an array's length says whether its rows are events, or which input they go with."""
 
-    def __init__(self, table: npz.Table, signature: Signature, layout: Layout) -> None:
+    def __init__(self, table: npz.NpzTable, signature: Signature, layout: Layout) -> None:
         self._table, self._signature, self.note = table, signature, table.note
         self.unreadable = dict(table.unreadable)
         self.fields: dict[str, Field] = {}

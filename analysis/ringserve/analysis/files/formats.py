@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import BinaryIO
 
 from ringserve.analysis.files import stamp
@@ -11,7 +11,12 @@ from ringserve.analysis.files.columns import Table
 from ringserve.analysis.files.locations import shown
 from ringserve.batch import RingserveError, UsageError
 
-_MODULE_BY_MAGIC = {b"root": "root", b"PAR1": "parquet", b"PK\x03\x04": "npz", b"PK\x05\x06": "npz"}
+_READER_BY_MAGIC = {
+    b"root": "root:RootTable",
+    b"PAR1": "parquet:ParquetTable",
+    b"PK\x03\x04": "npz:NpzTable",
+    b"PK\x05\x06": "npz:NpzTable",
+}
 _ANY_ADDRESS = re.compile(r"\w+://\S+")
 
 
@@ -19,9 +24,9 @@ def open_table(file: BinaryIO, tree: str | None, verify: bool = False) -> Table:
     """Each format's library is imported only for a file that needs it."""
     magic = file.read(4)
     file.seek(0)
-    if magic not in _MODULE_BY_MAGIC:
+    if magic not in _READER_BY_MAGIC:
         raise UsageError("it is not a ROOT, Parquet or .npz file" if magic else "it is empty")
-    table: Table = import_module(f"{__package__}.{_MODULE_BY_MAGIC[magic]}").Table(file, tree)
+    table: Table = resolve_name(f"{__package__}.{_READER_BY_MAGIC[magic]}")(file, tree)
     if verify and stamp.state(file, table.note) == "damaged":
         raise ValueError("it does not match the checksum that it was written with")
     return table

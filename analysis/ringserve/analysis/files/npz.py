@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ringserve.analysis.files.columns import TEXT, Block, Column, Field, flag_nulls, unknown_type
 
 
-class Table:
+class NpzTable:
     """Arrays are read whole, and only those that are asked for."""
 
     events: int | None = None

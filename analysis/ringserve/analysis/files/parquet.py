@@ -26,7 +26,7 @@ _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _NUMBERS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null)
 
 
-class Table:
+class ParquetTable:
     """Streams page by page, so one huge row group needs no more memory than many small ones."""
 
     def __init__(self, file: BinaryIO, tree: str | None) -> None:

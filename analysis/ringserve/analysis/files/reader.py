@@ -166,7 +166,7 @@ class EventFile:
             file = self._opener.open()
         with ExitStack() as closing, blaming(self.name):
             table = open_table(closing.enter_context(file), self._layout.tree, verify)
-            if isinstance(table, npz.Table):
+            if isinstance(table, npz.NpzTable):
                 table = flat.by_event(table, self.signature, self._layout)
             else:
                 table = partitions.with_partition_columns(table, self.name)

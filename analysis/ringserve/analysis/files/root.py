@@ -32,7 +32,7 @@ TREE = "events"
 uproot.compression._decompress_ZLIB.library = "isal"
 
 
-class Table:
+class RootTable:
     """Reads whole baskets or clusters, each once, since they cannot be unpacked in part."""
 
     def __init__(self, file: BinaryIO, tree: str | None) -> None:

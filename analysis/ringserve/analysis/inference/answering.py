@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from ringserve.analysis.files import Chunk, Dataset, EventFile
 from ringserve.analysis.files.reader import CHUNK_EVENTS
-from ringserve.analysis.models import Model
+from ringserve.analysis.models import ModelHandle
 from ringserve.batch import (
     Arrays,
     InvalidArgumentError,
@@ -51,7 +51,7 @@ class Job:
 
 
 def answer_file(
-    file: EventFile | Dataset, models: Sequence[Model], job: Job
+    file: EventFile | Dataset, models: Sequence[ModelHandle], job: Job
 ) -> Iterator[tuple[Chunk, list[Arrays]]]:
     """Each chunk in order, with every model's answer."""
     for model in models:
@@ -86,7 +86,7 @@ def each_chunk[T](
 
 
 def answer_chunk(
-    chunk: Chunk, model: Model, options: Mapping[str, Any], traces: list[Trace] | None = None
+    chunk: Chunk, model: ModelHandle, options: Mapping[str, Any], traces: list[Trace] | None = None
 ) -> Arrays:
     """The model's answer, or an error that names the entry at fault."""
     try:

@@ -11,7 +11,7 @@ from ringserve.analysis.files import Chunk, EventFile, check_output, columns_of,
 from ringserve.analysis.files.columns import Block, free_name
 from ringserve.analysis.inference.answering import Job, answer_chunk, each_chunk
 from ringserve.analysis.inference.totals import Totals, totals_of
-from ringserve.analysis.models import Model
+from ringserve.analysis.models import ModelHandle
 from ringserve.batch import Arrays, dll
 from ringserve.runtime.pipeline import Trace
 from ringserve.runtime.summary import AnswerSummary
@@ -20,7 +20,7 @@ from ringserve.runtime.summary import AnswerSummary
 class Answers:
     """One file's output, as blocks to write. Its `totals` are complete after the last of them."""
 
-    def __init__(self, file: EventFile, model: Model, job: Job) -> None:
+    def __init__(self, file: EventFile, model: ModelHandle, job: Job) -> None:
         self._file, self._model, self._job = file, model, job
         self._summary = AnswerSummary(model.signature)
 
@@ -41,13 +41,19 @@ class Answers:
         return totals_of(self._summary, self._file.events, self._model.pipeline is not None)
 
 
-def provenance(model: Model, job: Job) -> dict[str, Any]:
+def provenance(model: ModelHandle, job: Job) -> dict[str, Any]:
     """What the stamp of every output says."""
     return {"model": asdict(model.provenance), "options": dict(job.options)}
 
 
 def infer_file(
-    file: EventFile, model: Model, output: Path, job: Job, *, rntuple: bool = False, **facts: Any
+    file: EventFile,
+    model: ModelHandle,
+    output: Path,
+    job: Job,
+    *,
+    rntuple: bool = False,
+    **facts: Any,
 ) -> Totals:
     """Write the answers beside the file's identifiers, with ``facts`` in the stamp."""
     check_output(output, [file.name])

@@ -18,7 +18,7 @@ from ringserve.analysis.inference import parts
 from ringserve.analysis.inference.output import provenance
 from ringserve.analysis.inference.task import Outcome, Recipe, Task
 from ringserve.analysis.inference.totals import added
-from ringserve.analysis.models import Model
+from ringserve.analysis.models import ModelHandle
 from ringserve.batch import UsageError
 
 
@@ -37,7 +37,9 @@ def parts_folder(output: Path) -> Path:
     return output.with_name(f".{output.name}.parts")
 
 
-def join_parts(output: Path, outcomes: Sequence[Outcome], model: Model, recipe: Recipe) -> None:
+def join_parts(
+    output: Path, outcomes: Sequence[Outcome], model: ModelHandle, recipe: Recipe
+) -> None:
     """Write the one output, and remove the parts."""
     if not recipe.overwrite:
         check_replaceable(output)

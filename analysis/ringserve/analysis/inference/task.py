@@ -15,7 +15,7 @@ from ringserve.analysis.inference import parts
 from ringserve.analysis.inference.answering import Job
 from ringserve.analysis.inference.output import Answers, infer_file
 from ringserve.analysis.inference.totals import Totals
-from ringserve.analysis.models import Model
+from ringserve.analysis.models import ModelHandle
 from ringserve.batch import UsageError
 
 
@@ -50,23 +50,23 @@ class Task:
     role: Literal["only", "among many", "part"]
     recipe: Recipe
 
-    def run(self, models: Sequence[Model]) -> Outcome:
+    def run(self, models: Sequence[ModelHandle]) -> Outcome:
         (model,) = models
         if self.role == "only":
             return self._write(model)
         return self._write_part(model) if self.role == "part" else self._write_once(model)
 
-    def _open(self, model: Model) -> EventFile:
+    def _open(self, model: ModelHandle) -> EventFile:
         layout, keep = self.recipe.layout, self.recipe.keep
         return EventFile(self.location, model.signature, layout, keep=keep, stay_open=True)
 
-    def _write(self, model: Model, **facts: str) -> Outcome:
+    def _write(self, model: ModelHandle, **facts: str) -> Outcome:
         job, rntuple = self.recipe.job, self.recipe.rntuple
         file = self._open(model)
         totals = infer_file(file, model, self.target, job, rntuple=rntuple, ends=file.ends, **facts)
         return Outcome(totals, self.target, file.ends)
 
-    def _write_once(self, model: Model) -> Outcome:
+    def _write_once(self, model: ModelHandle) -> Outcome:
         source, work = self._source(), self._fingerprint(model)
         earlier = None if self.recipe.overwrite else stamp_of(self.target)
         if earlier is None and not self.recipe.overwrite:
@@ -80,7 +80,7 @@ class Task:
             )
         return self._write(model, input=source, work=work)
 
-    def _write_part(self, model: Model) -> Outcome:
+    def _write_part(self, model: ModelHandle) -> Outcome:
         path = self.target / f"{self._fingerprint(model)}.part"
         if earlier := parts.facts_of(path):
             return Outcome(earlier["totals"], path, earlier["ends"], skipped=True)
@@ -92,7 +92,7 @@ class Task:
         remote = locations.is_address(self.location)
         return locations.shown(self.location) if remote else os.path.realpath(self.location)
 
-    def _fingerprint(self, model: Model) -> str:
+    def _fingerprint(self, model: ModelHandle) -> str:
         """The same only for the same model, options and input."""
         with blaming(locations.shown(self.location), "it cannot be opened"):
             version = locations.version_of(self.location)

@@ -50,8 +50,8 @@ def described(totals: Totals, signature: Signature) -> Iterator[str]:
         counts = [f"{n:,} {flag.name.lower().replace('_', ' ')}" for flag, n in statuses.items()]
         yield f"{tracks:,} {rows}: {', '.join(counts)}"
     if good := statuses[Status.GOOD]:
-        shares = [f"{name} {totals[f'species {name}'] / good:.1%}" for name in signature.classes]
-        yield f"Mean probability over the good {rows}: {', '.join(shares)}"
+        means = [f"{name} {totals[f'species {name}'] / good:.1%}" for name in signature.classes]
+        yield f"Mean probability over the good {rows}: {', '.join(means)}"
     if hits := totals.get("hits"):
         yield f"{totals['kept hits']:,} of {hits:,} {rows} kept ({totals['kept hits'] / hits:.1%})"
     if "ignored hits" in totals:

@@ -16,7 +16,7 @@ from typing import Any, Protocol, Self
 from tqdm import tqdm
 
 from ringserve.analysis.files.locations import shown
-from ringserve.analysis.models import Model, ModelSource
+from ringserve.analysis.models import ModelHandle, ModelSource
 from ringserve.batch import InternalError, RingserveError, UsageError
 
 
@@ -26,7 +26,7 @@ class FileTask[T](Protocol):
     @property
     def location(self) -> str: ...
 
-    def run(self, models: Sequence[Model]) -> T: ...
+    def run(self, models: Sequence[ModelHandle]) -> T: ...
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Failure:
     message: str
 
 
-def attempt[T](task: FileTask[T], models: Sequence[Model]) -> T | Failure:
+def attempt[T](task: FileTask[T], models: Sequence[ModelHandle]) -> T | Failure:
     """A fault of this file's own is returned. One that would fail every file is raised."""
     try:
         return task.run(models)
@@ -65,7 +65,9 @@ class Workers:
             worker.process.join()
             worker.pipe.close()
 
-    def run[T](self, tasks: Sequence[FileTask[T]], models: Sequence[Model]) -> list[T | Failure]:
+    def run[T](
+        self, tasks: Sequence[FileTask[T]], models: Sequence[ModelHandle]
+    ) -> list[T | Failure]:
         """Every task's result, in order, given the caller's own ``models`` from the same sources.
 
         If there are several tasks, each failure is also printed as soon as it is known.

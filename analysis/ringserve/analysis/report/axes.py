@@ -37,7 +37,7 @@ def plain_ticks(axis: Axis) -> None:
 
 
 def logit_axis(axes: Axes, side: str, low: float, high: float) -> None:
-    """An axis of shares, ``x`` or ``y``, on which 99% and 99.9% are as far apart as 1% and 0.1%."""
+    """Make ``x`` or ``y`` an axis on which 99% and 99.9% are as far apart as 1% and 0.1%."""
     axes.set(**{f"{side}scale": "logit", f"{side}lim": (low, high)})
     decades = sum(np.diff(np.log10([[low, high], [1 - high, 1 - low]]))[:, 0])
     steps = (1, 2, 5) if decades < 2.5 and side == "y" else (1,)

@@ -105,9 +105,9 @@ def confusion(evaluation: Evaluation) -> Plot:
 
 
 def _draw_confusion(axes: Axes, matrix: Floats, classes: Sequence[str]) -> None:
-    shares = merit.fraction(matrix, matrix.sum(axis=1, keepdims=True))
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    for (true, won), share in np.ndenumerate(shares):
+    fractions = merit.fraction(matrix, matrix.sum(axis=1, keepdims=True))
+    axes.imshow(fractions, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    for (true, won), share in np.ndenumerate(fractions):
         text = "-" if np.isnan(share) else f"{100 * share:.1f}"
         ink = "white" if share > 0.55 else "black"
         axes.text(won, true, text, color=ink, ha="center", va="center", size=10)

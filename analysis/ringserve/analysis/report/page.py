@@ -14,7 +14,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from matplotlib.figure import Figure
 
-from ringserve.analysis.report.tables import Table
+from ringserve.analysis.report.tables import TextTable
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _CSS = """
@@ -50,9 +50,9 @@ def file_name(*words: str) -> str:
 def as_html(
     title: str,
     remarks: Iterable[str],
-    leading: Iterable[Table],
+    leading: Iterable[TextTable],
     plots: Iterable[Plot],
-    further: Iterable[Table],
+    further: Iterable[TextTable],
 ) -> str:
     """A page with its parts in that order. Call it inside `styled`."""
     page = Element("html", lang="en")
@@ -84,7 +84,7 @@ def _add(parent: Element, tag: str, text: str, **attributes: str) -> None:
     SubElement(parent, tag, attributes).text = text.replace(" +- ", " \N{PLUS-MINUS SIGN} ")
 
 
-def _add_table(body: Element, table: Table) -> None:
+def _add_table(body: Element, table: TextTable) -> None:
     _add(body, "h2", table.title)
     element = SubElement(SubElement(body, "div"), "table")
     for part, tag, rows in (("thead", "th", [table.header]), ("tbody", "td", table.rows)):

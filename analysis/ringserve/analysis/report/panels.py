@@ -88,8 +88,8 @@ def draw_rate(axes: Axes, x: Floats, rate: Rate, series: int, joined: bool = Tru
 def draw_curve(axes: Axes, x: Floats, y: Floats, point: tuple[Floats, Floats], series: int) -> None:
     """A ROC curve with one working point. What lies at 0 or 1 is held just inside the frame."""
 
-    def inside(shares: Floats, limits: tuple[float, float]) -> Floats:
-        return np.clip(shares, 1.08 * limits[0], 1 - 1.08 * (1 - limits[1]))
+    def inside(fractions: Floats, limits: tuple[float, float]) -> Floats:
+        return np.clip(fractions, 1.08 * limits[0], 1 - 1.08 * (1 - limits[1]))
 
     across, up = axes.get_xlim(), axes.get_ylim()
     axes.plot(x.clip(_BEYOND, 1 - _BEYOND), inside(y, (_BEYOND, up[1])), color=colour(series))
@@ -150,10 +150,10 @@ def draw_distributions(
 ) -> None:
     """Each series' signal as a solid line, and its background as a dashed one."""
     for series, each in enumerate(distributions):
-        for shares, line in ((each.signal, "-"), (each.background, "--")):
-            axes.stairs(np.nan_to_num(shares), each.edges, color=colour(series), ls=line, lw=1.3)
-    shares = np.concatenate([[*each.signal, *each.background, 0.1] for each in distributions])
-    edges, least = distributions[0].edges, max(shares[shares > 0].min() / 2, 1e-7)
+        for fractions, line in ((each.signal, "-"), (each.background, "--")):
+            axes.stairs(np.nan_to_num(fractions), each.edges, color=colour(series), ls=line, lw=1.3)
+    fractions = np.concatenate([[*each.signal, *each.background, 0.1] for each in distributions])
+    edges, least = distributions[0].edges, max(fractions[fractions > 0].min() / 2, 1e-7)
     axes.set(xlim=(edges[0] - 1, edges[-1] + 1), ylim=(least, 12), yscale="log")
     axes.set(xlabel=label, ylabel="Share in each bin", title="Distributions")
     axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%" if share <= 1 else "")

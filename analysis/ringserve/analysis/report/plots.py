@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from ringserve.analysis.evaluation.figures import Evaluation
-from ringserve.analysis.models import Model
+from ringserve.analysis.models import ModelHandle
 from ringserve.analysis.report import class_plots
 from ringserve.analysis.report.filter_plots import filter_plots
 from ringserve.analysis.report.page import Plot
@@ -12,7 +12,7 @@ from ringserve.analysis.report.pair_plots import PairPlots
 from ringserve.runtime.registry import family, tool
 
 
-def plots(evaluation: Evaluation, models: Mapping[str, Model]) -> Iterator[Plot]:
+def plots(evaluation: Evaluation, models: Mapping[str, ModelHandle]) -> Iterator[Plot]:
     """Call it inside `ringserve.analysis.report.style.styled`."""
     results, classes = evaluation.models, evaluation.classes
     identifiers = {n: each.identification for n, each in results.items() if each.identification}
@@ -31,12 +31,12 @@ def plots(evaluation: Evaluation, models: Mapping[str, Model]) -> Iterator[Plot]
         yield from filter_plots(filters, classes[0])
     yield class_plots.confusion(evaluation)
     gains = {name: each.feature_importance for name, each in results.items()}
-    if trees := {name: shares for name, shares in gains.items() if shares}:
+    if trees := {name: by_input for name, by_input in gains.items() if by_input}:
         yield class_plots.importance(trees)
 
 
 def _bands(
-    models: Mapping[str, Model], conditions: Mapping[str, float]
+    models: Mapping[str, ModelHandle], conditions: Mapping[str, float]
 ) -> dict[str, class_plots.Bands]:
     """A family's ``display`` module may have ``expected_bands(pipeline, momenta, conditions)``."""
     found: dict[str, class_plots.Bands] = {}

@@ -69,8 +69,8 @@ def draw_rings(
             near.plot(*points.T, color=_SPECIES_COLOURS[name], **look)
         _frame(near, np.concatenate([*hypotheses, tracks[[track], :2]]), 1.25)
     if track is not None:
-        shares = zip(classes, outputs["probabilities"][track], strict=True)
-        listed = "  ".join(f"{symbol(name)} {share:.0%}" for name, share in shares)
+        chances = zip(classes, outputs["probabilities"][track], strict=True)
+        listed = "  ".join(f"{symbol(name)} {share:.0%}" for name, share in chances)
         verdict = listed if good[track] else Status(outputs["status"][track]).name.lower()
         near.set_title(f"Track {track}, {momenta[track]:.3g} GeV:  {verdict}")
 

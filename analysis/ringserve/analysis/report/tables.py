@@ -12,7 +12,7 @@ from ringserve.batch import Status
 _CUT_ERROR = "The cut is set on this sample, and the second error is what its uncertainty adds."
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     """The first ``labels`` columns are words, and the rest numbers."""
 
     title: str
@@ -69,24 +69,24 @@ def remarks(evaluation: Evaluation) -> Iterator[str]:
             )
 
 
-def leading(evaluation: Evaluation) -> list[Table]:
+def leading(evaluation: Evaluation) -> list[TextTable]:
     """The tables that come before the plots."""
     every = [_fixed_cut, _tuned_cut, _filtering]
     return [table for make in every if (table := make(evaluation)).rows]
 
 
-def further(evaluation: Evaluation) -> list[Table]:
+def further(evaluation: Evaluation) -> list[TextTable]:
     found = [_classes(evaluation), _overall(evaluation)]
     found += [_trend(evaluation, name) for name in evaluation.criteria.against]
     return [table for table in found if table.rows]
 
 
-def bundles(evaluation: Evaluation) -> Table:
+def bundles(evaluation: Evaluation) -> TextTable:
     rows = [
         [name, result.model.device, result.model.precision, result.model.checksum]
         for name, result in evaluation.models.items()
     ]
-    return Table("Bundles", ["model", "device", "precision", "checksum"], rows, labels=4)
+    return TextTable("Bundles", ["model", "device", "precision", "checksum"], rows, labels=4)
 
 
 def _number(value: float, form: str) -> str:
@@ -111,8 +111,8 @@ def _span(pair: Pair) -> str:
     return momentum_range(*pair.scan.edges[[0, -1]]) if pair.scan else "-"
 
 
-def _fixed_cut(evaluation: Evaluation) -> Table:
-    return Table(
+def _fixed_cut(evaluation: Evaluation) -> TextTable:
+    return TextTable(
         f"At the fixed cut DLL > {evaluation.criteria.dll_cut:g}",
         ["keep/reject", "model", "GeV", "efficiency", "mis-identification"],
         [
@@ -123,7 +123,7 @@ def _fixed_cut(evaluation: Evaluation) -> Table:
     )
 
 
-def _tuned_cut(evaluation: Evaluation) -> Table:
+def _tuned_cut(evaluation: Evaluation) -> TextTable:
     rows = [
         [
             *names,
@@ -136,7 +136,7 @@ def _tuned_cut(evaluation: Evaluation) -> Table:
         ]
         for names, pair in _each_pair(evaluation)
     ]
-    return Table(
+    return TextTable(
         f"Efficiency at {percent(evaluation.criteria.misid)} mis-identification",
         ["keep/reject", "model", "GeV", "efficiency", "DLL cut", "ROC area", "separation"],
         rows,
@@ -145,10 +145,10 @@ def _tuned_cut(evaluation: Evaluation) -> Table:
     )
 
 
-def _filtering(evaluation: Evaluation) -> Table:
+def _filtering(evaluation: Evaluation) -> TextTable:
     filters = {name: each.filtering for name, each in evaluation.models.items() if each.filtering}
     target = next((percent(each.efficiency) for each in filters.values()), "")
-    return Table(
+    return TextTable(
         f"{evaluation.classes[0].capitalize()} rejection at {target} signal efficiency, "
         "and what the bundle's own mask does",
         ["model", "rejection", "ROC area", "mask efficiency", "mask rejection"],
@@ -166,7 +166,7 @@ def _filtering(evaluation: Evaluation) -> Table:
     )
 
 
-def _trend(evaluation: Evaluation, variable: str) -> Table:
+def _trend(evaluation: Evaluation, variable: str) -> TextTable:
     owners = [(names, pair.against) for names, pair in _each_pair(evaluation)]
     header = ["keep/reject", "model", variable, "efficiency", "mis-identification"]
     if masks := [([m], r.filtering.against) for m, r in evaluation.models.items() if r.filtering]:
@@ -177,10 +177,10 @@ def _trend(evaluation: Evaluation, variable: str) -> Table:
         if (trend := trends.get(variable))
         for index, span in enumerate(zip(trend.lowest, trend.highest, strict=True))
     ]
-    return Table(f"At the fixed cut, against {variable}", header, rows, labels=len(header) - 3)
+    return TextTable(f"At the fixed cut, against {variable}", header, rows, labels=len(header) - 3)
 
 
-def _classes(evaluation: Evaluation) -> Table:
+def _classes(evaluation: Evaluation) -> TextTable:
     rows = []
     for index, name in enumerate(evaluation.classes):
         for model, result in evaluation.models.items():
@@ -189,10 +189,10 @@ def _classes(evaluation: Evaluation) -> Table:
             true = f"{found.confusion[index].sum():,.0f}"
             rows.append([name, model, true, *(_number(each, ".1%") for each in figures)])
     header = ["class", "model", "true", "precision", "recall", "F1"]
-    return Table("Taking the most probable class", header, rows, labels=2)
+    return TextTable("Taking the most probable class", header, rows, labels=2)
 
 
-def _overall(evaluation: Evaluation) -> Table:
+def _overall(evaluation: Evaluation) -> TextTable:
     rows, flagged = [], {}
     for model, result in evaluation.models.items():
         flagged = result.identification.flagged if result.identification else {}
@@ -200,4 +200,6 @@ def _overall(evaluation: Evaluation) -> Table:
         counts = [f"{count:,}" for count in flagged.values()]
         rows.append([model, str(result.model.version), accuracy, *counts])
     header = ["model", "version", "accuracy", *(name.replace("_", " ") for name in flagged)]
-    return Table(f"Accuracy, and flagged {evaluation.per}" if flagged else "Accuracy", header, rows)
+    return TextTable(
+        f"Accuracy, and flagged {evaluation.per}" if flagged else "Accuracy", header, rows
+    )

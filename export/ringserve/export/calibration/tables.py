@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ringserve.analysis.report.tables import Table, bin_name
+from ringserve.analysis.report.tables import TextTable, bin_name
 from ringserve.export.calibration import Calibration
 from ringserve.export.calibration.drift import Drift
 
 DEAD_BELOW = 0.5
 
 
-def constants(calibration: Calibration) -> Table:
+def constants(calibration: Calibration) -> TextTable:
     rows = [
         [
             each.name,
@@ -22,7 +22,7 @@ def constants(calibration: Calibration) -> Table:
         ]
         for each in calibration.constants
     ]
-    return Table("Constants", ["constant", "unit", "before", "fitted"], rows, labels=2)
+    return TextTable("Constants", ["constant", "unit", "before", "fitted"], rows, labels=2)
 
 
 def remarks(calibration: Calibration, drifts: Sequence[Drift]) -> Iterator[str]:
