@@ -63,6 +63,20 @@ def test_callers_take_turns_of_one_batch(job):
     assert batches(queue) == [[0, 1], [9, 2], [3, 4], [5]]
 
 
+def test_a_newcomer_waits_for_the_turn_under_way_and_no_other(job):
+    queue = queue_of(job(1, 2, 3, seconds=0.9))
+    for large, small in (1, 7), (2, 8):
+        assert next_batch(queue) == [large]
+        queue.running = [0.9e6]
+        newcomer = job(small, seconds=0.9, caller="b")
+        assert queue.wait_s(newcomer.rank, newcomer.turn) == pytest.approx(0.9)
+        queue.admit(newcomer, now=0.0)
+        assert next_batch(queue) == [small]
+    # Nor does a caller who comes back at once shut the large request out.
+    queue.admit(job(9, seconds=0.9, caller="b"), now=0.0)
+    assert batches(queue) == [[3], [9]]
+
+
 def test_a_small_request_overtakes_its_own_callers_large_ones(job):
     queue = queue_of(job(1, 2, 3, seconds=0.9), job(4, 5, seconds=0.9), job(9, seconds=0.9))
     assert batches(queue) == [[1], [9], [2], [3], [4], [5]]

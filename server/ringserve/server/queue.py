@@ -14,9 +14,9 @@ from ringserve.server.job import Job, Part, Turn
 class _Line(OrderedDict[Job, None]):
     """The jobs that share a `Turn`, oldest first."""
 
-    def __init__(self) -> None:
+    def __init__(self, rank: int, turn: Turn) -> None:
         super().__init__()
-        self.cost = 0.0
+        self.rank, self.turn, self.cost = rank, turn, 0.0
 
 
 class Queue:
@@ -31,6 +31,8 @@ class Queue:
         """The cost of each batch that is on a thread."""
         self.just_run = 0.0
         """That of the last batch on the event loop, during which calls waited unread."""
+        self._last_served: _Line | None = None
+        """It goes to the back only when its turn is over, behind whoever came meanwhile."""
 
     def wait_s(self, rank: int, turn: Turn, cost: float = 0.0) -> float:
         """How long other work would hold up a job of ``cost`` that came now."""
@@ -40,8 +42,9 @@ class Queue:
                 # Each other line of this rank gets as many turns as ours needs.
                 ours = cost + (lines[turn].cost if turn in lines else 0.0)
                 turns = ours // self._batch_cost + 1 if other_rank == rank else math.inf
-                most = turns * self._batch_cost
                 for line in lines.values():
+                    behind_ours = line is self._last_served and line.turn != turn
+                    most = (turns - behind_ours) * self._batch_cost
                     ahead += line.cost if line.cost < most else most
         return (ahead + self.just_run if ahead else 0.0) * self._costs.draining.seconds
 
@@ -56,7 +59,7 @@ class Queue:
         if (lines := self._ranks.get(job.rank)) is None:
             lines = self._ranks[job.rank] = OrderedDict()
         if (line := lines.get(job.turn)) is None:
-            line = lines[job.turn] = _Line()
+            line = lines[job.turn] = _Line(job.rank, job.turn)
         line[job] = None
         line.cost += job.cost
         job.arrived, job.queued = now, True
@@ -92,6 +95,8 @@ class Queue:
         taken: list[Part] = []
         late: list[Job] = []
         cost, earliest, rate = 0.0, math.inf, self._costs.running.seconds
+        if last := self._last_served:
+            self._ranks[last.rank].move_to_end(last.turn)
         lines = self._ranks[min(self._ranks)] if self._ranks else OrderedDict()
         while lines:
             line = next(iter(lines.values()))
@@ -110,10 +115,9 @@ class Queue:
             elif cost > budget and not at_least_one:
                 break
             taken.append(job.next_part())
+            self._last_served = line
             line.cost -= its_cost
             self.cost -= its_cost
             if job.taken == len(job.costs):
                 self.withdraw(job)
-        if taken and taken[-1].job.turn in lines:
-            lines.move_to_end(taken[-1].job.turn)
         return taken, late
