@@ -27,8 +27,8 @@ ETA_BINS = list(pairwise((-3.5, -3.0, -2.5, -2.0, -1.5)))
 
 def identification(probabilities: Floats, pdg: Ints, features: Floats) -> dict[str, float]:
     def accuracy(rows: Ints, species: tuple[str, ...] = SPECIES) -> float:
-        shares = probabilities[rows][:, [SPECIES.index(name) for name in species]]
-        return merit.accuracy(merit.confusion(shares, merit.species_index(pdg[rows], species)))
+        scores = probabilities[rows][:, [SPECIES.index(name) for name in species]]
+        return merit.accuracy(merit.confusion(scores, merit.species_index(pdg[rows], species)))
 
     def between(column: int, low: float, high: float) -> Ints:
         return np.flatnonzero((features[:, column] >= low) & (features[:, column] < high))
@@ -45,9 +45,9 @@ def identification(probabilities: Floats, pdg: Ints, features: Floats) -> dict[s
     }
 
 
-def separation(shares: Floats, truth: Ints, momentum: Floats) -> list[float]:
+def separation(scores: Floats, truth: Ints, momentum: Floats) -> list[float]:
     bins = [(momentum >= low) & (momentum < high) for low, high in MOMENTUM_BINS]
-    return [merit.separation_power(shares[rows], truth[rows], 0, 1) for rows in bins]
+    return [merit.separation_power(scores[rows], truth[rows], 0, 1) for rows in bins]
 
 
 def main() -> None:
@@ -78,7 +78,7 @@ def main() -> None:
     features = model.features(fit_start_time=model.safeguards.fit_start_time, **events)
     answers = {"served": served, "likelihood": features.posteriors()}
 
-    figures = [identification(shares, pdg, features.table) for shares in answers.values()]
+    figures = [identification(scores, pdg, features.table) for scores in answers.values()]
     rows = [(name, *(100 * float(each[name]) for each in figures)) for name in figures[0]]
     print(table([(f"{len(pdg):,} tracks, in %", *answers), *rows]), "\n")
 
@@ -87,11 +87,11 @@ def main() -> None:
     ]
     for pair in (("pi", "K"), ("e", "pi")):
         columns, truth = [SPECIES.index(name) for name in pair], merit.species_index(pdg, pair)
-        scores = {name: shares[:, columns] for name, shares in answers.items()}
+        by_model = {name: scores[:, columns] for name, scores in answers.items()}
         if pair in model.settings.pairs:
-            scores["dedicated"] = model.separate(pair[0], pair[1], **events)
-        for name, shares in scores.items():
-            by_momentum = separation(shares, truth, features.table[:, MOMENTUM])
+            by_model["dedicated"] = model.separate(pair[0], pair[1], **events)
+        for name, scores in by_model.items():
+            by_momentum = separation(scores, truth, features.table[:, MOMENTUM])
             sigmas.append((f"{'/'.join(pair)}, {name}", *by_momentum))
     print(table(sigmas), "\nThe design goal for pi/K is 3 sigma at 7 GeV.")
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from ringserve.batch import Arrays
 from ringserve.bench.table import table
-from ringserve.detectors.pfrich.geometry import MASSES, Detector, Table
-from ringserve.detectors.pfrich.photons import ANGLE, photon_paths, track_at_aerogel
+from ringserve.detectors.pfrich.geometry import MASSES, Detector, Doubles
+from ringserve.detectors.pfrich.photons import ANGLE, PATH_COLUMNS, photon_paths, track_at_aerogel
 from ringserve.detectors.pfrich.simulation import Settings, simulate
 from ringserve.runtime import load
 
@@ -24,16 +24,16 @@ def particles(*species_mix: float) -> Arrays:
     return events
 
 
-def photon_angles(events: Arrays) -> Table:
+def photon_angles(events: Arrays) -> Doubles:
     each_event = np.split(events["hits"].astype(np.float64), np.cumsum(events["hit_counts"])[:-1])
     angles = []
     for track, hits in zip(events["tracks"], each_event, strict=True):
-        paths = np.empty((3 * len(hits), 5))
+        paths = np.empty((3 * len(hits), PATH_COLUMNS))
         angles.append(paths[: photon_paths(OPTICS, track_at_aerogel(OPTICS, track), hits, paths)])
     return np.concatenate(angles)[:, ANGLE]
 
 
-def track_angles(events: Arrays) -> Table:
+def track_angles(events: Arrays) -> Doubles:
     angles = load("pfrich_likelihood").run(**events)["cherenkov_angle"]
     return angles[angles > 0].astype(np.float64)
 

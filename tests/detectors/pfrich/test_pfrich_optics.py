@@ -19,7 +19,7 @@ def track_row(eta, momentum=7.0, phi=0.7):
 
 
 def paths_of(row, hits):
-    table = np.empty((3 * len(hits), 5))
+    table = np.empty((3 * len(hits), photons.PATH_COLUMNS))
     track = photons.track_at_aerogel(OPTICS, row)
     return table[: photons.photon_paths(OPTICS, track, np.array(hits, np.float64), table)]
 

@@ -9,6 +9,7 @@ from ringserve.batch import Status, UsageError
 from ringserve.detectors.pfrich.features import EMBEDDING
 from ringserve.detectors.pfrich.geometry import SPECIES
 from ringserve.detectors.pfrich.hybrid.pipeline import TREES
+from ringserve.detectors.pfrich.hybrid.sparse_kernels import Stage
 from ringserve.detectors.pfrich.simulation import Settings, simulate
 from ringserve.runtime import load
 from ringserve.runtime.forest import predict
@@ -26,7 +27,8 @@ def unlabelled(events):
 
 
 def test_the_shipped_model_is_the_papers_size_and_runs_sparse(model):
-    assert [stage.weights[:, 0].size for stage in model.encoder.sparse.stages] == [32, 64, 128]
+    stages = map(Stage._make, model.encoder.sparse.stages)
+    assert [stage.weights[:, 0].size for stage in stages] == [32, 64, 128]
     assert model.encoder.width == 64
     assert (np.diff(model.forest.class_starts).tolist(), model.forest.depth) == ([300] * 4, 6)
     assert sum(model.settings.feature_importance.values()) == pytest.approx(1, abs=1e-3)

@@ -1,11 +1,24 @@
-"""From a classifier's scores to the probabilities that the signature promises."""
+"""From a classifier's scores to the outputs that the signature promises."""
 
 import numpy as np
 
-from ringserve.batch import Floats, Ints
+from ringserve.batch import Arrays, Floats, Ints
 from ringserve.detectors.pfrich.features import GOOD, MOMENTUM
-from ringserve.detectors.pfrich.geometry import MASSES, inverse_beta
+from ringserve.detectors.pfrich.geometry import MASSES, Doubles, inverse_beta
+from ringserve.detectors.pfrich.reconstruction import EXPECTED, SEEN
 from ringserve.jit.kernels import kernel
+
+
+def named_outputs(
+    probabilities: Floats, angles: Floats, status: Ints, rings: Doubles | None
+) -> Arrays:
+    """Return the signature's outputs, with the details if `rings` are given."""
+    outputs: Arrays = {"probabilities": probabilities, "cherenkov_angle": angles, "status": status}
+    if rings is not None:
+        likeliest = rings[np.arange(len(status)), :, probabilities.argmax(axis=1)]
+        outputs["photons_seen"] = likeliest[:, SEEN].astype(np.float32)
+        outputs["photons_expected"] = likeliest[:, EXPECTED].astype(np.float32)
+    return outputs
 
 
 @kernel

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ringserve.analysis.report.display import CIRCLE, Points
 from ringserve.analysis.report.rings import draw_rings
 from ringserve.batch import Arrays
-from ringserve.detectors.pfrich.geometry import MASSES, SPECIES, Detector, Table
+from ringserve.detectors.pfrich.geometry import MASSES, SPECIES, Detector, Doubles
 from ringserve.detectors.pfrich.tracing import expected_ring
 from ringserve.runtime import Pipeline
 
@@ -28,7 +28,9 @@ def draw(
     return draw_rings(left, right, pipeline, event, outputs, track, ring, outline)
 
 
-def expected_bands(pipeline: Pipeline, momenta: Table, conditions: Mapping[str, float]) -> Table:
+def expected_bands(
+    pipeline: Pipeline, momenta: Doubles, conditions: Mapping[str, float]
+) -> Doubles:
     """Return each species' Cherenkov angle in rad, [momenta, species]; NaN below threshold."""
     index = conditions.get("refractive_index", pipeline.bundle.detector(Detector).refractive_index)
     cos = np.hypot(momenta[:, None], MASSES) / (index * momenta[:, None])

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.batch import Floats, Ints, Status
-from ringserve.detectors.pfrich.geometry import SPECIES, Table, saturation
+from ringserve.detectors.pfrich.geometry import SPECIES, Doubles, saturation
 from ringserve.detectors.pfrich.hits import T
 from ringserve.detectors.pfrich.images import Images
 from ringserve.detectors.pfrich.photons import Track
@@ -46,7 +46,7 @@ def feature_names(embedding_width: int) -> tuple[str, ...]:
 
 
 @step_kernel
-def describe_track(track: Track, hits: Table, taken: NDArray[np.bool_], row: Floats) -> None:
+def describe_track(track: Track, hits: Doubles, taken: NDArray[np.bool_], row: Floats) -> None:
     """Fill in the kinematics, and the number and mean time of the track's hits."""
     sin_theta = max(math.sqrt(track.axis[0] ** 2 + track.axis[1] ** 2), 1e-9)
     row[PT] = track.momentum * sin_theta
@@ -63,7 +63,7 @@ def describe_track(track: Track, hits: Table, taken: NDArray[np.bool_], row: Flo
 
 
 @step_kernel
-def describe_species(log_likelihoods: Table, ring_hits: Table, row: Floats) -> None:
+def describe_species(log_likelihoods: Doubles, ring_hits: Doubles, row: Floats) -> None:
     """Fill in each species' posterior and the hits on its ring."""
     best, total = -math.inf, 0.0
     for score in log_likelihoods:

@@ -31,7 +31,7 @@ _ANY_SIGN = ("shift_x", "shift_y", "start_time")
 # With no background at all, one hit off the ring would rule a species out.
 _FEWEST_STRAY_HITS = 0.01
 
-Table = NDArray[np.float64]
+Doubles = NDArray[np.float64]
 Vector = tuple[float, float, float]
 
 
@@ -196,9 +196,9 @@ def saturation(index: float) -> float:
 
 
 @kernel
-def mean_yield(optics: Optics, angle: float) -> float:
+def mean_yield(optics: Optics, sin: float) -> float:
     """N = N_max sin²(theta) / sin²(theta_max), before mirror and dead-area losses."""
-    return optics.max_yield * math.sin(angle) ** 2 / saturation(optics.mean_index)
+    return optics.max_yield * sin**2 / saturation(optics.mean_index)
 
 
 @kernel

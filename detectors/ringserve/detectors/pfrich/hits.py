@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ringserve.batch import Floats
-from ringserve.detectors.pfrich.geometry import Optics, Table, tile_centre
+from ringserve.detectors.pfrich.geometry import Doubles, Optics, tile_centre
 from ringserve.detectors.pfrich.images import Binning, pixel_of
 from ringserve.jit.kernels import kernel
 from ringserve.jit.vectors import inner_kernel, step_kernel
@@ -15,7 +15,7 @@ X, Y, T, PIXEL = range(4)
 
 
 @kernel
-def clean(optics: Optics, binning: Binning, hits: Floats) -> Table:
+def clean(optics: Optics, binning: Binning, hits: Floats) -> Doubles:
     """Keep the hits that are on a tile, inside the radial cut and in time, and sort them.
 
     Trees turn a last-digit change into another leaf, so sums must not depend on the caller's order.
@@ -34,7 +34,7 @@ def clean(optics: Optics, binning: Binning, hits: Floats) -> Table:
 
 
 @step_kernel
-def shell_sort(hits: Table) -> None:
+def shell_sort(hits: Doubles) -> None:
     """Sort by pixel, x, y and t, as numba has no lexsort."""
     gap = len(hits)
     while gap > 1:
@@ -49,7 +49,7 @@ def shell_sort(hits: Table) -> None:
 
 
 @inner_kernel
-def precedes(hits: Table, one: int, other: int) -> bool:
+def precedes(hits: Doubles, one: int, other: int) -> bool:
     """Whether one hit sorts before another."""
     for column in (PIXEL, X, Y):
         if hits[one, column] != hits[other, column]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.batch import Floats, Ints, UsageError, setting
-from ringserve.detectors.pfrich.geometry import Detector, Table
+from ringserve.detectors.pfrich.geometry import Detector, Doubles
 from ringserve.jit.kernels import exact_kernel
 from ringserve.jit.vectors import step_kernel
 
@@ -142,7 +142,7 @@ def pixel_of(binning: Binning, x: float, y: float) -> int:
 
 @step_kernel
 def histogram(
-    binning: Binning, hit_pixels: Table, taken: NDArray[np.bool_], pixels: Ints, values: Floats
+    binning: Binning, hit_pixels: Doubles, taken: NDArray[np.bool_], pixels: Ints, values: Floats
 ) -> int:
     """Write the lit pixels of the `taken` hits, which are sorted, and return how many there are."""
     lit, total, peak = 0, 0.0, 0.0

@@ -4,7 +4,7 @@ import math
 
 from ringserve.batch import Ints
 from ringserve.detectors.pfrich.features import GOOD
-from ringserve.detectors.pfrich.geometry import Table
+from ringserve.detectors.pfrich.geometry import Doubles
 from ringserve.jit.vectors import step_kernel
 
 MIN_IGNORED_HITS = 6
@@ -19,7 +19,7 @@ RING_LOG_LIKELIHOOD = 10.0
 
 @step_kernel
 def is_mismatched(
-    hits: int, clean_hits: int, status: Ints, log_likelihoods: Table, expected: Table
+    hits: int, clean_hits: int, status: Ints, log_likelihoods: Doubles, expected: Doubles
 ) -> bool:
     """Whether nearly all hits were ignored, or most tracks that must give light have no ring."""
     bright, with_ring, clearest = 0, 0, -math.inf

@@ -10,19 +10,36 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ringserve.batch import Ints
 from ringserve.detectors.pfrich.geometry import (
     LIGHT_SPEED,
-    Cone,
+    Doubles,
     Optics,
-    Table,
     Vector,
     cherenkov_angle,
 )
+from ringserve.detectors.pfrich.mirrors import (
+    HIT_X,
+    HIT_Y,
+    IMAGE_DEPTH,
+    IMAGE_X,
+    IMAGE_Y,
+    MIRROR_ROWS,
+    ROW,
+    RUN,
+    in_fours,
+    mirror_images,
+)
 from ringserve.jit.kernels import kernel
-from ringserve.jit.vectors import inner_kernel
+from ringserve.jit.vectors import inner_kernel, step_kernel
 
 # The columns of a table of photon paths.
-HIT, ANGLE, SIGMA, EMISSION_TIME, SOLID_ANGLE = range(5)
+HIT, ANGLE, COS, SHARPNESS, EMISSION_TIME, SOLID_ANGLE, PATH_COLUMNS = range(7)
+# Further rows of a run's working memory. Route r of hit i has the place r RUN + i in the first
+# three. The others list the routes that exist, and what becomes of each.
+_ROUTE_X, _ROUTE_Y, _ROUTE_DEPTH, _X, _Y, _DEPTH, _COS, _SHARPNESS, _FLIGHT, _SPREAD, _ROWS = range(
+    MIRROR_ROWS, MIRROR_ROWS + 11 * ROW, ROW
+)
 
 ANGLE_MARGIN = 0.035
 """Paths up to this far beyond the saturation angle are kept, in rad."""
@@ -50,39 +67,6 @@ def track_at_aerogel(optics: Optics, row: NDArray[np.float32]) -> Track:
 
 
 @inner_kernel
-def mirror_image(cone: Cone, source: Vector, hit: Vector) -> Vector:
-    """Unfold one reflection: return the hit's image in the mirror, or NaN if there is none.
-
-    A cone's tangent plane depends only on the azimuth. With u along that plane and g across it,
-    the ray is specular where u_source g_hit + u_hit g_source = 0, which Newton's method solves.
-    """
-    source_wall, hit_wall = cone.radius + cone.slope * source[2], cone.radius + cone.slope * hit[2]
-    source_radius = math.sqrt(source[0] ** 2 + source[1] ** 2)
-    hit_radius = math.sqrt(hit[0] ** 2 + hit[1] ** 2)
-    # Start between the two azimuths, nearer to the point that is nearer to the mirror.
-    source_pull = abs(hit_radius - hit_wall) / source_radius
-    hit_pull = abs(source_radius - source_wall) / hit_radius
-    cos = source[0] * source_pull + hit[0] * hit_pull
-    sin = source[1] * source_pull + hit[1] * hit_pull
-    for _ in range(8):
-        scale = 1 / math.sqrt(cos * cos + sin * sin)
-        cos, sin = cos * scale, sin * scale
-        source_r, source_u = source[0] * cos + source[1] * sin, source[1] * cos - source[0] * sin
-        hit_r, hit_u = hit[0] * cos + hit[1] * sin, hit[1] * cos - hit[0] * sin
-        source_g, hit_g = source_r - source_wall, hit_r - hit_wall
-        slope = 2 * source_u * hit_u - source_r * hit_g - hit_r * source_g
-        turn = -(source_u * hit_g + hit_u * source_g) / slope
-        if abs(turn) < 1e-5:
-            if source_g * (source_radius - source_wall) <= 0:
-                break  # This part of the inner cone faces away from the source.
-            twice = 2 * hit_g / (1 + cone.slope**2)
-            return hit[0] - twice * cos, hit[1] - twice * sin, hit[2] + twice * cone.slope
-        turn = min(max(turn, -0.5), 0.5)
-        cos, sin = cos - turn * sin, sin + turn * cos
-    return math.nan, math.nan, math.nan
-
-
-@inner_kernel
 def aim(optics: Optics, source: Vector, target: Vector) -> tuple[Vector, float, float]:
     """Return the direction in the aerogel that refracts to `target`, and both path lengths.
 
@@ -100,54 +84,108 @@ def aim(optics: Optics, source: Vector, target: Vector) -> tuple[Vector, float, 
 
 
 @inner_kernel
-def angle_resolution(optics: Optics, track: Track, cos: float, distance: float) -> float:
-    """Add in quadrature the errors from emission depth, index, pixels and tracking."""
-    sin_squared = max(1 - cos * cos, 1e-3)
+def sharpness(optics: Optics, track: Track, cos: float, distance: float) -> float:
+    """1 / sigma, for the errors from emission depth, index, pixels and tracking in quadrature."""
+    sin_squared, nearness = max(1 - cos * cos, 1e-3), 1 / distance
     depth = (optics.thickness / track.axis[2]) ** 2 / 12 * sin_squared
     index = (optics.index_spread / optics.mean_index * cos) ** 2 / sin_squared
-    lever = 1 + track.light_time * LIGHT_SPEED / distance
+    lever = 1 + track.light_time * LIGHT_SPEED * nearness
     pointing = optics.theta_scattering**2 + optics.phi_scattering**2 * (1 - track.axis[2] ** 2)
     tracking = pointing * (lever / track.momentum) ** 2 / 2
-    return math.sqrt((depth + optics.pixel**2 / 12) / distance**2 + index + tracking)
+    return 1 / math.sqrt((depth + optics.pixel**2 / 12) * nearness**2 + index + tracking)
 
 
-@kernel
-def photon_paths(optics: Optics, track: Track, hits: Table, paths: Table) -> int:
-    """Fill `paths`, which has three rows a hit, and return how many there are.
-
-    `SOLID_ANGLE` is what 1 mm² of sensor covers as seen in the aerogel, times any reflectivity.
-    """
-    widest = cherenkov_angle(optics.mean_index, 1.0) + ANGLE_MARGIN
-    lowest_cos = math.cos(widest)
+@inner_kernel
+def routes_in_reach(optics: Optics, track: Track, widest: float) -> tuple[bool, bool, bool]:
+    """Whether light within `widest` of the track can come directly, and off either cone."""
     sin_gas = min(optics.mean_index * math.sin(min(math.acos(track.axis[2]) + widest, 1.5)), 0.99)
     reach = (optics.gap + optics.thickness / 2) * sin_gas / math.sqrt(1 - sin_gas**2)
     radius = math.sqrt(track.centre[0] ** 2 + track.centre[1] ** 2)
     outer, inner = optics.outer, optics.inner
-    in_reach = (
+    return (
         True,
         radius + reach > outer.radius + min(outer.slope, 0.0) * optics.gap,
         radius - reach < inner.radius + max(inner.slope, 0.0) * optics.gap,
     )
-    count = 0
-    for hit in range(len(hits)):
+
+
+@step_kernel
+def list_routes(
+    optics: Optics,
+    source: Vector,
+    in_reach: tuple[bool, ...],
+    run: Doubles,
+    work: Doubles,
+    places: Ints,
+) -> int:
+    """List the points at which a run's photons may have aimed, by hit, and return how many."""
+    # Spare places get real numbers too, as leftover bits may be denormal and slow.
+    for i in range(in_fours(len(run))):
+        work[HIT_X + i] = work[_ROUTE_X + i] = run[min(i, len(run) - 1), 0]
+        work[HIT_Y + i] = work[_ROUTE_Y + i] = run[min(i, len(run) - 1), 1]
+        work[_ROUTE_DEPTH + i] = optics.gap
+    for route in range(1, 3):
+        if in_reach[route]:
+            cone = optics.outer if route == 1 else optics.inner
+            mirror_images(cone, source, optics.gap, len(run), work)
+            for i in range(in_fours(len(run))):
+                work[_ROUTE_X + route * RUN + i] = work[IMAGE_X + i]
+                work[_ROUTE_Y + route * RUN + i] = work[IMAGE_Y + i]
+                work[_ROUTE_DEPTH + route * RUN + i] = work[IMAGE_DEPTH + i]
+    count = np.uint64(0)
+    for i in range(len(run)):
         for route in range(3):
-            if not in_reach[route]:
-                continue
-            target, survival = (hits[hit, 0], hits[hit, 1], optics.gap), 1.0
-            if route > 0:
-                target = mirror_image(outer if route == 1 else inner, track.centre, target)
-                survival = optics.reflectivity
-            (ux, uy, forward), inside, in_gas = aim(optics, track.centre, target)
-            cos = ux * track.axis[0] + uy * track.axis[1] + forward * track.axis[2]
-            if not (cos > lowest_cos and target[2] > 0):
-                continue
-            distance, cos_gas = inside + in_gas, target[2] / in_gas
-            paths[count, HIT] = hit
-            paths[count, ANGLE] = math.acos(min(cos, 1.0))
-            paths[count, SIGMA] = angle_resolution(optics, track, cos, distance)
-            flight = (optics.mean_index * inside + in_gas) / LIGHT_SPEED
-            paths[count, EMISSION_TIME] = hits[hit, 2] - flight
-            spread = (cos_gas / (distance * optics.mean_index)) ** 2 / forward
-            paths[count, SOLID_ANGLE] = survival * spread
-            count += 1
+            if in_reach[route]:
+                place = places[count] = route * RUN + i
+                work[_X:][count], work[_Y:][count] = work[_ROUTE_X + place], work[_ROUTE_Y + place]
+                depth = work[_DEPTH:][count] = work[_ROUTE_DEPTH + place]
+                count += np.uint64(depth > 0)
+    routes = int(np.int64(count))
+    for i in range(routes, in_fours(routes)):
+        work[_X + i] = work[_Y + i] = work[_DEPTH + i] = optics.gap
+    return routes
+
+
+@step_kernel
+def follow_routes(optics: Optics, track: Track, routes: int, work: Doubles) -> None:
+    """Find each listed route's angle to the track, and all else that makes it a path."""
+    for i in range(in_fours(routes)):
+        target = work[_X + i], work[_Y + i], work[_DEPTH + i]
+        (ux, uy, forward), inside, in_gas = aim(optics, track.centre, target)
+        cos = work[_COS + i] = ux * track.axis[0] + uy * track.axis[1] + forward * track.axis[2]
+        distance = inside + in_gas
+        work[_SHARPNESS + i] = sharpness(optics, track, cos, distance)
+        work[_FLIGHT + i] = (optics.mean_index * inside + in_gas) / LIGHT_SPEED
+        work[_SPREAD + i] = target[2] ** 2 / (
+            (in_gas * distance * optics.mean_index) ** 2 * forward
+        )
+
+
+@kernel
+def photon_paths(optics: Optics, track: Track, hits: Doubles, paths: Doubles) -> int:
+    """Fill `paths`, which has three rows a hit, and return how many there are.
+
+    `SHARPNESS` is 1 over the angle's error. `SOLID_ANGLE` is what 1 mm² of sensor covers as seen
+    in the aerogel, times any reflectivity.
+    """
+    widest = cherenkov_angle(optics.mean_index, 1.0) + ANGLE_MARGIN
+    lowest_cos, in_reach = math.cos(widest), routes_in_reach(optics, track, widest)
+    work, places, count = np.empty(_ROWS), np.empty(ROW, np.int64), 0
+    for first in range(0, len(hits), RUN):
+        routes = list_routes(
+            optics, track.centre, in_reach, hits[first : first + RUN], work, places
+        )
+        follow_routes(optics, track, routes, work)
+        for i in range(routes):
+            if work[_COS + i] > lowest_cos:
+                hit, survival = first + places[i] % RUN, optics.reflectivity
+                paths[count, HIT] = hit
+                cos = min(work[_COS + i], 1.0)
+                paths[count, ANGLE], paths[count, COS] = math.acos(cos), cos
+                paths[count, SHARPNESS] = work[_SHARPNESS + i]
+                paths[count, EMISSION_TIME] = hits[hit, 2] - work[_FLIGHT + i]
+                paths[count, SOLID_ANGLE] = work[_SPREAD + i] * (
+                    survival if places[i] >= RUN else 1
+                )
+                count += 1
     return count

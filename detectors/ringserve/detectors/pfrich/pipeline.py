@@ -5,18 +5,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ringserve.batch import Arrays, Batch, Floats, Ints, InvalidArgumentError
+from ringserve.batch import Batch, Ints, InvalidArgumentError
 from ringserve.detectors.pfrich import sensor_map
-from ringserve.detectors.pfrich.answers import fill_probabilities
-from ringserve.detectors.pfrich.geometry import SPECIES, Detector, Table
+from ringserve.detectors.pfrich.geometry import Detector, Doubles
 from ringserve.detectors.pfrich.images import ImageRecipe
 from ringserve.detectors.pfrich.method import Method
-from ringserve.detectors.pfrich.reconstruction import (
-    EXPECTED,
-    SEEN,
-    Reconstruction,
-    reconstruct,
-)
+from ringserve.detectors.pfrich.reconstruction import Reconstruction, reconstruct, totals
 from ringserve.detectors.pfrich.safeguards import OFF, Safeguards
 from ringserve.detectors.pfrich.signature import SIGNATURE
 from ringserve.jit.kernels import kernel
@@ -50,13 +44,9 @@ class CommonSettings:
 
 
 class RingPipeline(Pipeline):
-    """A pfRICH model. A subclass sets the class attributes below that differ, and classifies."""
+    """A pfRICH model. A subclass classifies, and says what that costs."""
 
     signature = SIGNATURE
-    species: Ints = np.arange(len(SPECIES))
-    """The species of each of the classifier's columns."""
-    dark_slowness = np.inf
-    """Species whose 1 / beta is above this give no light, and share their probability equally."""
     track_cost, pixel_cost = 3.0, 0.0
     """The classifier's microseconds for a track, and for each lit pixel of its image."""
 
@@ -99,34 +89,21 @@ class RingPipeline(Pipeline):
     def reconstruct(self, batch: Batch, trace: Trace, embedding_width: int = 0) -> Reconstruction:
         """Find every track's rings and features, and note in `trace` what the events were like."""
         found = reconstruct(self.method, self.efficiency, batch, embedding_width)
-        trace.ignored_hits += len(batch.arrays["hits"]) - sum(found.clean_hits.tolist())
-        if self.method.fits_start_time:
-            trace.fitted["start_time"] = found.start_times[np.isfinite(found.start_times)]
-        trace.features_done()
+        self.note(batch, trace, *totals(found.clean_hits, found.start_times))
         return found
 
-    def outputs(self, found: Reconstruction, scores: Floats, details: bool = False) -> Arrays:
-        """Return the answers, given the classifier's probabilities of ``self.species``."""
-        status, table, _ = found.features
-        probabilities = fill_probabilities(
-            status, table, scores, self.species, self.dark_slowness, self.safeguards.min_probability
-        )
-        outputs: Arrays = {
-            "probabilities": probabilities,
-            "cherenkov_angle": found.angles,
-            "status": status,
-        }
-        if details:
-            rings = found.rings[np.arange(len(status)), :, probabilities.argmax(axis=1)]
-            outputs["photons_seen"] = rings[:, SEEN].astype(np.float32)
-            outputs["photons_expected"] = rings[:, EXPECTED].astype(np.float32)
-        return outputs
+    def note(self, batch: Batch, trace: Trace, clean_hits: int, start_times: Doubles) -> None:
+        """Record the `totals` of a batch's reconstruction, and the time that it took."""
+        trace.ignored_hits += len(batch.arrays["hits"]) - clean_hits
+        if self.method.fits_start_time:
+            trace.fitted["start_time"] = start_times
+        trace.features_done()
 
 
 @kernel
 def _event_costs(
     hits: Ints, tracks: Ints, each_track: float, each_pixel: float, whole_event: bool
-) -> Table:
+) -> Doubles:
     """Estimate each event's microseconds. Every track looks at every hit, and takes some."""
     costs = np.empty(len(hits))
     for event in range(len(hits)):

@@ -21,18 +21,24 @@ from ringserve.detectors.pfrich.features import (
     describe_track,
     move_to_index,
 )
-from ringserve.detectors.pfrich.geometry import MASSES, Optics, Table, inverse_beta
+from ringserve.detectors.pfrich.geometry import MASSES, Doubles, Optics
 from ringserve.detectors.pfrich.hits import PIXEL, T, clean
 from ringserve.detectors.pfrich.images import Images, histogram
 from ringserve.detectors.pfrich.method import Method, with_names, without_names
 from ringserve.detectors.pfrich.mismatch import is_mismatched
-from ringserve.detectors.pfrich.photons import EMISSION_TIME, Track, photon_paths, track_at_aerogel
+from ringserve.detectors.pfrich.photons import (
+    EMISSION_TIME,
+    PATH_COLUMNS,
+    Track,
+    photon_paths,
+    track_at_aerogel,
+)
 from ringserve.detectors.pfrich.ring_fit import (
     background_density,
     fit_angle,
     mark_compatible,
-    ring_at,
     score_ring,
+    species_rings,
 )
 from ringserve.detectors.pfrich.sensor_map import ring_efficiency
 from ringserve.detectors.pfrich.start_time import cast_votes, fit_start_time
@@ -44,6 +50,9 @@ LOG_LIKELIHOOD, SEEN, EXPECTED = range(3)
 TIMING_TRACKS = 8
 """The fastest this many tracks fit an event's start time."""
 
+Events = tuple[Floats, Ints, Floats, Ints, Doubles]
+"""The hits and their counts, the tracks and their counts, and each event's conditions."""
+
 
 class Reconstruction(NamedTuple):
     """What was found in a batch."""
@@ -51,24 +60,26 @@ class Reconstruction(NamedTuple):
     features: Features
     angles: Floats
     """Each track's fitted Cherenkov angle, or 0."""
-    rings: Table
+    rings: Doubles
     """[tracks, 3, species]: `LOG_LIKELIHOOD` against no ring, and photons `SEEN` and `EXPECTED`."""
-    start_times: Table
+    start_times: Doubles
     """Each event's, on the hits' clock; NaN if it fitted none."""
     clean_hits: Ints
     """How many of each event's hits were on the sensors and in time."""
 
 
+def events_of(batch: Batch) -> Events:
+    """Return a batch in the form that kernels take."""
+    rows, counts = batch.arrays, batch.counts
+    return rows["hits"], counts["hits"], rows["tracks"], counts["tracks"], batch.conditions
+
+
 def reconstruct(
-    method: Method, efficiency: Table, batch: Batch, embedding_width: int = 0
+    method: Method, efficiency: Doubles, batch: Batch, embedding_width: int = 0
 ) -> Reconstruction:
     """Reconstruct every event of a batch, on sensors with the map `efficiency`."""
-    rows, counts = batch.arrays, batch.counts
     status, table, images, angles, rings, start_times, clean_hits = reconstruct_events(
-        without_names(method),
-        efficiency,
-        (rows["hits"], counts["hits"], rows["tracks"], counts["tracks"], batch.conditions),
-        EMBEDDING + embedding_width,
+        without_names(method), efficiency, events_of(batch), EMBEDDING + embedding_width
     )
     features = Features(status, table, Images(*images))
     return Reconstruction(features, angles, rings, start_times, clean_hits)
@@ -76,8 +87,8 @@ def reconstruct(
 
 @kernel
 def reconstruct_events(
-    fields: Any, efficiency: Table, events: tuple[Floats, Ints, Floats, Ints, Table], width: int
-) -> tuple[Ints, Floats, tuple[Ints, Ints, Floats], Floats, Table, Table, Ints]:
+    fields: Any, efficiency: Doubles, events: Events, width: int
+) -> tuple[Ints, Floats, tuple[Ints, Ints, Floats], Floats, Doubles, Doubles, Ints]:
     """Return the arrays of a `Reconstruction`."""
     method = with_names(fields)
     all_hits, hit_counts, tracks, track_counts, conditions = events
@@ -118,10 +129,10 @@ def reconstruct_events(
 def reconstruct_event(
     method: Method,
     optics: Optics,
-    efficiency: Table,
-    hits: Table,
+    efficiency: Doubles,
+    hits: Doubles,
     tracks: Floats,
-    found: tuple[Ints, Floats, Table],
+    found: tuple[Ints, Floats, Doubles],
     images: tuple[Ints, Ints, Floats],
 ) -> float:
     """Fill in one event's rows of `found` and `images`, and return its fitted start time or NaN."""
@@ -136,7 +147,7 @@ def reconstruct_event(
 
     # The paths of the tracks that fit the start time are kept, in paths[spans[row, 0] : ...].
     timing_tracks = min(good_tracks, TIMING_TRACKS) if method.fits_start_time else 0
-    paths, kept = np.empty((3 * len(hits) * (timing_tracks + 1), 5)), 0
+    paths, kept = np.empty((3 * len(hits) * (timing_tracks + 1), PATH_COLUMNS)), 0
     votes, spans = np.empty((len(paths), 2)), np.zeros((len(tracks), 2), np.int64)
     for _ in range(timing_tracks):
         row = take_fastest(momenta)
@@ -171,8 +182,18 @@ def reconstruct_event(
     return delay
 
 
+@kernel
+def totals(clean_hits: Ints, start_times: Doubles) -> tuple[int, Doubles]:
+    """Return the number of clean hits in a batch, and the start times that were fitted."""
+    hits, fitted, count = 0, np.empty(len(start_times)), 0
+    for event in range(len(start_times)):
+        fitted[count] = start_times[event]
+        hits, count = hits + clean_hits[event], count + (not math.isnan(start_times[event]))
+    return hits, fitted[:count]
+
+
 @step_kernel
-def take_fastest(momenta: Table) -> int:
+def take_fastest(momenta: Doubles) -> int:
     """Return the row of the highest momentum, and set that to 0."""
     fastest = 0
     for row in range(len(momenta)):
@@ -195,17 +216,16 @@ def judge(optics: Optics, track: Track) -> tuple[int, float]:
 @step_kernel
 def score_species(
     optics: Optics,
-    efficiency: Table,
+    efficiency: Doubles,
     track: Track,
-    paths: Table,
+    paths: Doubles,
     background: float,
     accepted: float,
     taken: NDArray[np.bool_],
-    scores: Table,
+    scores: Doubles,
 ) -> None:
     """Score each species' ring, and take the hits that fit any."""
-    for species in range(len(MASSES)):
-        ring = ring_at(optics, track, inverse_beta(track.momentum, MASSES[species]))
+    for species, ring in enumerate(species_rings(optics, track)):
         mark_compatible(optics, ring, paths, taken)
         detected = accepted * ring_efficiency(optics, efficiency, track, ring.angle)
         log_likelihood, seen = score_ring(optics, ring, paths, background, detected)

@@ -6,13 +6,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ringserve.detectors.pfrich.geometry import Optics, Table, cherenkov_angle, mean_yield
+from ringserve.detectors.pfrich.geometry import (
+    MASSES,
+    Doubles,
+    Optics,
+    cherenkov_angle,
+    inverse_beta,
+    mean_yield,
+)
 from ringserve.detectors.pfrich.photons import (
     ANGLE,
     ANGLE_MARGIN,
+    COS,
     EMISSION_TIME,
     HIT,
-    SIGMA,
+    SHARPNESS,
     SOLID_ANGLE,
     Track,
 )
@@ -24,6 +32,8 @@ SEED_BINS = 128
 SEED_HALF_WIDTH = 5
 FIT_STEPS = 4
 MIN_RING_HITS = 1.5
+# Hits' likelihood ratios are multiplied up to here, which spares a logarithm for each.
+_LARGE_RATIO = 1e150
 
 
 class Ring(NamedTuple):
@@ -39,9 +49,22 @@ class Ring(NamedTuple):
 def ring_at(optics: Optics, track: Track, slowness: float) -> Ring:
     """Describe the ring of a particle whose 1 / beta is `slowness`."""
     angle = cherenkov_angle(optics.mean_index, slowness)
-    photons = mean_yield(optics, angle)
-    circumference = 2 * math.pi * max(math.sin(angle), 1e-9)
+    sin = math.sqrt(max((optics.mean_index - slowness) * (optics.mean_index + slowness), 0.0))
+    sin = sin / optics.mean_index if angle > 0 else 0.0
+    photons, circumference = mean_yield(optics, sin), 2 * math.pi * max(sin, 1e-9)
     return Ring(angle, track.light_time * slowness, photons, photons / circumference)
+
+
+@step_kernel
+def species_rings(optics: Optics, track: Track) -> tuple[Ring, Ring, Ring, Ring]:
+    """Describe the ring of each of the `SPECIES`."""
+    e, pi, k, p = MASSES
+    return (
+        ring_at(optics, track, inverse_beta(track.momentum, e)),
+        ring_at(optics, track, inverse_beta(track.momentum, pi)),
+        ring_at(optics, track, inverse_beta(track.momentum, k)),
+        ring_at(optics, track, inverse_beta(track.momentum, p)),
+    )
 
 
 @inner_kernel
@@ -55,22 +78,22 @@ def background_density(optics: Optics, hit_count: int) -> float:
 
 
 @inner_kernel
-def chi_squared(optics: Optics, ring: Ring, paths: Table, path: int) -> float:
+def chi_squared(optics: Optics, ring: Ring, paths: Doubles, path: int) -> float:
     """Return how far a path is from a ring, in angle and in time."""
-    angle = (paths[path, ANGLE] - ring.angle) / paths[path, SIGMA]
+    angle = (paths[path, ANGLE] - ring.angle) * paths[path, SHARPNESS]
     time = (paths[path, EMISSION_TIME] - ring.emission_time) / optics.time_resolution
     return float(angle * angle + time * time)
 
 
 @inner_kernel
-def peak_density(optics: Optics, ring: Ring, paths: Table, path: int) -> float:
+def peak_density(optics: Optics, ring: Ring, paths: Doubles, path: int) -> float:
     """Return `signal_density` for a path at exactly the ring's angle and time."""
-    gauss = 1 / (2 * math.pi * paths[path, SIGMA] * optics.time_resolution)
+    gauss = paths[path, SHARPNESS] / (2 * math.pi * optics.time_resolution)
     return float(ring.photons_per_radian * gauss * paths[path, SOLID_ANGLE])
 
 
 @inner_kernel
-def signal_density(optics: Optics, ring: Ring, paths: Table, path: int) -> float:
+def signal_density(optics: Optics, ring: Ring, paths: Doubles, path: int) -> float:
     """s = N / (2 pi sin(theta)) Gauss(angle) Gauss(time) dOmega/dA, per mm² and ns."""
     distance = chi_squared(optics, ring, paths, path)
     if distance > 50:
@@ -80,51 +103,55 @@ def signal_density(optics: Optics, ring: Ring, paths: Table, path: int) -> float
 
 @step_kernel
 def score_ring(
-    optics: Optics, ring: Ring, paths: Table, background: float, accepted: float
+    optics: Optics, ring: Ring, paths: Doubles, background: float, accepted: float
 ) -> tuple[float, float]:
     """Return log L = -N + sum over hits of log(1 + s / b), and the ring's hits, sum s / (s + b)."""
-    log_likelihood, ring_hits, signal = -accepted * ring.photons, 0.0, 0.0
-    for path in range(len(paths)):
+    log_likelihood, ratio, ring_hits, signal = -accepted * ring.photons, 1.0, 0.0, 0.0
+    for path in range(len(paths) if ring.photons > 0 else 0):
         signal += signal_density(optics, ring, paths, path)
         last_of_hit = path + 1 == len(paths) or paths[path + 1, HIT] != paths[path, HIT]
         if last_of_hit and signal > 0:
-            log_likelihood += math.log(1 + signal / background)
+            ratio *= 1 + signal / background
             ring_hits += signal / (signal + background)
             signal = 0.0
-    return log_likelihood, ring_hits
+            if ratio > _LARGE_RATIO:
+                log_likelihood, ratio = log_likelihood + math.log(ratio), 1.0
+    return log_likelihood + math.log(ratio), ring_hits
 
 
 @inner_kernel
-def mark_compatible(optics: Optics, ring: Ring, paths: Table, taken: NDArray[np.bool_]) -> None:
+def mark_compatible(optics: Optics, ring: Ring, paths: Doubles, taken: NDArray[np.bool_]) -> None:
     """Flag the hits that a ring could have made."""
     if ring.photons > 0:
         for path in range(len(paths)):
-            if chi_squared(optics, ring, paths, path) < COMPATIBLE_SIGMAS**2:
-                taken[int(paths[path, HIT])] = True
+            near = chi_squared(optics, ring, paths, path) < COMPATIBLE_SIGMAS**2
+            taken[np.uint32(paths[path, HIT])] |= near
 
 
 @kernel
-def seed_angle(optics: Optics, track: Track, paths: Table) -> float:
+def seed_angle(optics: Optics, track: Track, paths: Doubles) -> float:
     """Find the peak in angle of the paths whose time fits the speed that their angle implies."""
     width = (cherenkov_angle(optics.mean_index, 1.0) + ANGLE_MARGIN) / SEED_BINS
     votes = np.zeros(SEED_BINS)
     for path in range(len(paths)):
-        slowness = max(optics.mean_index * math.cos(paths[path, ANGLE]), 1.0)
+        slowness = max(optics.mean_index * paths[path, COS], 1.0)
         delay = (paths[path, EMISSION_TIME] - track.light_time * slowness) / optics.time_resolution
-        weight = max(1 - (delay / COMPATIBLE_SIGMAS) ** 2, 0.0) ** 2
+        if abs(delay) >= COMPATIBLE_SIGMAS:
+            continue
+        weight = (1 - (delay / COMPATIBLE_SIGMAS) ** 2) ** 2
         centre = int(paths[path, ANGLE] / width)
         first, last = max(centre - SEED_HALF_WIDTH, 0), min(centre + SEED_HALF_WIDTH, SEED_BINS - 1)
         for near in range(first, last + 1):
             votes[near] += weight * (1 - ((near - centre) / (SEED_HALF_WIDTH + 1)) ** 2)
-    peak = 0
+    peak, most = 0, 0.0
     for candidate in range(SEED_BINS):
-        if votes[candidate] > votes[peak]:
-            peak = candidate
+        if votes[candidate] > most:
+            peak, most = candidate, votes[candidate]
     return (peak + 0.5) * width
 
 
 @kernel
-def fit_angle(optics: Optics, track: Track, paths: Table, background: float) -> float:
+def fit_angle(optics: Optics, track: Track, paths: Doubles, background: float) -> float:
     """Fit the Cherenkov angle with no mass hypothesis; NaN if under two hits make a ring.
 
     Each step takes the mean of the paths' angles, weighted by s / (s + b) / sigma².
@@ -138,12 +165,13 @@ def fit_angle(optics: Optics, track: Track, paths: Table, background: float) -> 
         for path in range(len(paths)):
             density = signal_density(optics, ring, paths, path)
             signal += density
-            hit_weights += density / paths[path, SIGMA] ** 2
-            hit_moment += density / paths[path, SIGMA] ** 2 * paths[path, ANGLE]
-            if path + 1 == len(paths) or paths[path + 1, HIT] != paths[path, HIT]:
-                ring_hits += signal / (signal + background)
-                weights += hit_weights / (signal + background)
-                moment += hit_moment / (signal + background)
+            hit_weights += density * paths[path, SHARPNESS] ** 2
+            hit_moment += density * paths[path, SHARPNESS] ** 2 * paths[path, ANGLE]
+            if signal > 0 and (path + 1 == len(paths) or paths[path + 1, HIT] != paths[path, HIT]):
+                scale = 1 / (signal + background)
+                ring_hits += signal * scale
+                weights += hit_weights * scale
+                moment += hit_moment * scale
                 signal, hit_weights, hit_moment = 0.0, 0.0, 0.0
         if ring_hits < MIN_RING_HITS:
             return math.nan

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.batch import BundleError
-from ringserve.detectors.pfrich.geometry import Optics, Table, tile_centre
+from ringserve.detectors.pfrich.geometry import Doubles, Optics, tile_centre
 from ringserve.detectors.pfrich.photons import Track
-from ringserve.detectors.pfrich.tracing import on_cone, trace
+from ringserve.detectors.pfrich.tracing import spoke, trace
 from ringserve.jit.kernels import kernel
 from ringserve.jit.vectors import inner_kernel, step_kernel
 from ringserve.runtime import Bundle
@@ -25,7 +25,7 @@ RAYS = 16
 
 
 @kernel
-def cell_edges(optics: Optics) -> Table:
+def cell_edges(optics: Optics) -> Doubles:
     """Return the edges in x or y. They fall between tiles, and leave a margin of a tile or more."""
     half = CELLS_A_TILE * (max(max(optics.tile_rows), len(optics.tile_rows)) // 2 + 2)
     edges = np.empty(2 * half + 1)
@@ -43,7 +43,7 @@ def tiles_of_cells(optics: Optics) -> NDArray[np.complex128]:
     return np.array([[complex(*tile_centre(rimless, x, y)) for y in middles] for x in middles])
 
 
-def read_map(bundle: Bundle, optics: Optics) -> Table:
+def read_map(bundle: Bundle, optics: Optics) -> Doubles:
     """Return a bundle's map, with 1 where the efficiency is unknown."""
     if FILE not in bundle.manifest.files:
         return UNIFORM
@@ -54,14 +54,14 @@ def read_map(bundle: Bundle, optics: Optics) -> Table:
     return usable(efficiency)
 
 
-def usable(efficiency: Table) -> Table:
+def usable(efficiency: Doubles) -> Doubles:
     """Return a measured map in the form that kernels take."""
     known = np.where(np.isfinite(efficiency), efficiency, 1.0)
     return UNIFORM if (known == 1).all() else np.ascontiguousarray(known, np.float64)
 
 
 @inner_kernel
-def efficiency_at(optics: Optics, efficiency: Table, x: float, y: float) -> float:
+def efficiency_at(optics: Optics, efficiency: Doubles, x: float, y: float) -> float:
     """Interpolate between cells, so that two rings that almost coincide get almost the same."""
     scale, middle = CELLS_A_TILE / optics.tile_pitch, len(efficiency) / 2 - 0.5
     u, v = x * scale + middle, y * scale + middle
@@ -74,13 +74,13 @@ def efficiency_at(optics: Optics, efficiency: Table, x: float, y: float) -> floa
 
 
 @step_kernel
-def ring_efficiency(optics: Optics, efficiency: Table, track: Track, angle: float) -> float:
+def ring_efficiency(optics: Optics, efficiency: Doubles, track: Track, angle: float) -> float:
     """Return the mean efficiency where a ring's light lands."""
     if len(efficiency) == 0 or angle == 0:
         return 1.0
-    total, arrivals = 0.0, 0
+    sin, cos, total, arrivals = math.sin(angle), math.cos(angle), 0.0, 0
     for ray in range(RAYS):
-        direction = on_cone(track.axis, angle, 2 * math.pi * ray / RAYS)
+        direction = spoke(track.axis, sin, cos, ray, RAYS)
         arrival = trace(optics, track.centre, direction, optics.mean_index)
         if not math.isnan(arrival.x):
             total += efficiency_at(optics, efficiency, arrival.x, arrival.y)

@@ -13,8 +13,8 @@ from ringserve.detectors.pfrich.geometry import (
     PDG_CODES,
     SPECIES,
     Detector,
+    Doubles,
     Optics,
-    Table,
     cherenkov_angle,
     mean_yield,
     tile_centre,
@@ -84,11 +84,11 @@ def covering(
 
 @dataclass(frozen=True)
 class _Particles:
-    momentum: Table
-    theta: Table
+    momentum: Doubles
+    theta: Doubles
     """The angle to the negative z axis."""
-    phi: Table
-    slowness: Table
+    phi: Doubles
+    slowness: Doubles
     """1 / beta."""
 
 
@@ -154,7 +154,7 @@ def dead_tiles(settings: Settings) -> NDArray[np.complex128]:
 
 def _photons(
     rng: np.random.Generator, settings: Settings, particles: _Particles
-) -> tuple[Table, Ints]:
+) -> tuple[Doubles, Ints]:
     optics = settings.detector.optics
     yields = settings.light * _mean_yields(optics, particles.slowness)
     owner = np.repeat(np.arange(len(yields)), rng.poisson(yields))
@@ -172,15 +172,16 @@ def _photons(
 
 
 @kernel
-def _mean_yields(optics: Optics, slowness: Table) -> Table:
+def _mean_yields(optics: Optics, slowness: Doubles) -> Doubles:
     yields = np.empty(len(slowness))
     for row in range(len(slowness)):
-        yields[row] = mean_yield(optics, cherenkov_angle(optics.mean_index, slowness[row]))
+        angle = cherenkov_angle(optics.mean_index, slowness[row])
+        yields[row] = mean_yield(optics, math.sin(angle))
     return yields
 
 
 @kernel
-def _propagate(optics: Optics, draws: Table) -> Table:
+def _propagate(optics: Optics, draws: Doubles) -> Doubles:
     """Return each photon's x, y and t on the sensor plane, or NaN."""
     hits = np.empty((len(draws), 3))
     for row in range(len(draws)):
@@ -199,7 +200,7 @@ def _propagate(optics: Optics, draws: Table) -> Table:
 
 def _strays(
     rng: np.random.Generator, detector: Detector, particles: _Particles
-) -> tuple[Table, Ints]:
+) -> tuple[Doubles, Ints]:
     count = len(particles.phi)
     owner = np.repeat(np.arange(count), rng.poisson(detector.stray_hits, count))
     radius = detector.outer_back_radius * np.sqrt(rng.random(len(owner)))
@@ -211,7 +212,7 @@ def _strays(
 
 
 @kernel
-def _digitise(optics: Optics, hits: Table) -> NDArray[np.complex128]:
+def _digitise(optics: Optics, hits: Doubles) -> NDArray[np.complex128]:
     """Move each hit to its pixel's centre, or to NaN if it is on no tile, and return its tile."""
     tiles = np.empty(len(hits), np.complex128)
     last_pixel = math.ceil(optics.tile_width / optics.pixel) - 1

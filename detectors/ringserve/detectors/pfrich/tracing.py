@@ -16,12 +16,15 @@ from ringserve.detectors.pfrich.geometry import (
     Vector,
     cherenkov_angle,
     inverse_beta,
+    saturation,
 )
 from ringserve.jit.kernels import kernel
 from ringserve.jit.vectors import inner_kernel
 
 MAX_REFLECTIONS = 8
 ACCEPTANCE_RAYS = 12
+_AZIMUTHS = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+_SPOKES = np.column_stack([np.cos(_AZIMUTHS), np.sin(_AZIMUTHS)])
 
 
 class Arrival(NamedTuple):
@@ -33,14 +36,26 @@ class Arrival(NamedTuple):
     reflections: int
 
 
+@inner_kernel
+def tilted(axis: Vector, u: float, v: float, cos: float) -> Vector:
+    """Turn the unit vector (u, v, cos) by the shortest rotation from the depth axis to `axis`."""
+    ax, ay, depth = axis
+    along = cos - (ax * u + ay * v) / (1 + depth)
+    return u + ax * along, v + ay * along, depth * cos - ax * u - ay * v
+
+
 @kernel
 def on_cone(axis: Vector, angle: float, azimuth: float) -> Vector:
     """Return the unit vector at `angle` to `axis`, which must have a positive depth component."""
-    ax, ay, depth = axis
     u, v = math.sin(angle) * math.cos(azimuth), math.sin(angle) * math.sin(azimuth)
-    # The shortest rotation that takes the depth axis to `axis`.
-    along = math.cos(angle) - (ax * u + ay * v) / (1 + depth)
-    return u + ax * along, v + ay * along, depth * math.cos(angle) - ax * u - ay * v
+    return tilted(axis, u, v, math.cos(angle))
+
+
+@inner_kernel
+def spoke(axis: Vector, sin: float, cos: float, ray: int, rays: int) -> Vector:
+    """As `on_cone`, for one of a number of evenly spaced `rays` that divides 48."""
+    row = ray * (len(_SPOKES) // rays)
+    return tilted(axis, sin * _SPOKES[row, 0], sin * _SPOKES[row, 1], cos)
 
 
 @inner_kernel
@@ -111,9 +126,9 @@ def acceptance(optics: Optics, centre: Vector, axis: Vector) -> float:
     One smooth figure serves every species: counting rays on single tiles would tell apart, by
     chance, two hypotheses whose rings almost coincide.
     """
-    angle, surviving = cherenkov_angle(optics.mean_index, 1.0), 0.0
+    sin, cos, surviving = math.sqrt(saturation(optics.mean_index)), 1 / optics.mean_index, 0.0
     for ray in range(ACCEPTANCE_RAYS):
-        direction = on_cone(axis, angle, 2 * math.pi * ray / ACCEPTANCE_RAYS)
+        direction = spoke(axis, sin, cos, ray, ACCEPTANCE_RAYS)
         arrival = trace(optics, centre, direction, optics.mean_index)
         if not math.isnan(arrival.x):
             surviving += optics.reflectivity**arrival.reflections

@@ -12,7 +12,7 @@ from ringserve.batch import Condition, UsageError
 from ringserve.detectors.pfrich.calibration.sample import Sample
 from ringserve.detectors.pfrich.conditions import INDEX, SHIFT_X, SHIFT_Y
 from ringserve.detectors.pfrich.features import GOOD
-from ringserve.detectors.pfrich.geometry import SPECIES, Table
+from ringserve.detectors.pfrich.geometry import SPECIES, Doubles
 from ringserve.detectors.pfrich.reconstruction import LOG_LIKELIHOOD, Reconstruction
 
 # Each moves a photon by about half its resolution.
@@ -28,10 +28,12 @@ class Estimate(NamedTuple):
     """A constant's standard error, and each event's own value."""
 
     error: float
-    per_event: Table
+    per_event: Doubles
 
 
-def scan(sample: Sample, start: Table, free: Sequence[int], limits: Sequence[Condition]) -> Table:
+def scan(
+    sample: Sample, start: Doubles, free: Sequence[int], limits: Sequence[Condition]
+) -> Doubles:
     """Search each constant's whole range in turn. Nearby maxima mistake one species for another."""
     few, constants = sample.first(SCAN_TRACKS), start.copy()
     for _ in range(SCAN_ROUNDS):
@@ -47,7 +49,9 @@ def scan(sample: Sample, start: Table, free: Sequence[int], limits: Sequence[Con
     return constants
 
 
-def refine(sample: Sample, start: Table, free: Sequence[int]) -> tuple[Table, dict[int, Estimate]]:
+def refine(
+    sample: Sample, start: Doubles, free: Sequence[int]
+) -> tuple[Doubles, dict[int, Estimate]]:
     """Climb to the maximum by Newton's method. Whole rings leave the three all but uncorrelated."""
     constants, estimates = start.copy(), {}
     for _ in range(NEWTON_STEPS):
@@ -72,8 +76,8 @@ def refine(sample: Sample, start: Table, free: Sequence[int]) -> tuple[Table, di
 
 
 def _derivatives(
-    sample: Sample, constants: Table, column: int, here: Reconstruction, mix: Table
-) -> tuple[Table, Table]:
+    sample: Sample, constants: Doubles, column: int, here: Reconstruction, mix: Doubles
+) -> tuple[Doubles, Doubles]:
     """Return each event's first derivative of log L, and minus its second."""
     step = SCAN_STEPS[column] / 4
     nudge = step * np.eye(len(constants))[column]
@@ -85,13 +89,13 @@ def _derivatives(
     return sample.by_event(slopes), sample.by_event(np.where(smooth, bend / step**2, 0))
 
 
-def _log_likelihoods(found: Reconstruction, mix: Table) -> Table:
+def _log_likelihoods(found: Reconstruction, mix: Doubles) -> Doubles:
     """Return each track's, or NaN if it is flagged."""
     summed = np.logaddexp.reduce(found.rings[:, LOG_LIKELIHOOD] + np.log(mix), axis=1)
     return np.where(found.features.status == GOOD, summed, np.nan)
 
 
-def _species_mix(found: Reconstruction) -> Table:
+def _species_mix(found: Reconstruction) -> Doubles:
     """Fit the species' shares by expectation-maximisation, with one more track of each."""
     posteriors, mix = found.features.posteriors()[found.features.status == GOOD], EVEN_MIX
     for _ in range(MIX_STEPS):

@@ -18,7 +18,7 @@ from ringserve.detectors.pfrich.calibration.photon_counts import (
 )
 from ringserve.detectors.pfrich.calibration.sample import Sample
 from ringserve.detectors.pfrich.conditions import LIGHT, START_TIME
-from ringserve.detectors.pfrich.geometry import LIGHT_SPEED, Detector, Table, saturation
+from ringserve.detectors.pfrich.geometry import LIGHT_SPEED, Detector, Doubles, saturation
 from ringserve.detectors.pfrich.hits import T
 from ringserve.detectors.pfrich.mismatch import BRIGHT_PHOTONS, RING_LOG_LIKELIHOOD
 from ringserve.detectors.pfrich.pipeline import RingPipeline
@@ -122,21 +122,21 @@ def _require_rings(found: Reconstruction) -> None:
         )
 
 
-def _light(sample: Sample, constants: Table, counts: PhotonCounts) -> tuple[float, Estimate]:
+def _light(sample: Sample, constants: Doubles, counts: PhotonCounts) -> tuple[float, Estimate]:
     expected = (counts.expected * (sample.efficiency if sample.efficiency.size else 1)).sum()
     light = float(constants[LIGHT] * counts.seen.sum() / expected)
     own = counts.event_ratios * light / np.nanmean(counts.event_ratios)
     return light, Estimate(light / np.sqrt(counts.seen.sum()), own)
 
 
-def _start_time(times: Table) -> tuple[float, Estimate]:
+def _start_time(times: Doubles) -> tuple[float, Estimate]:
     """Return the events' median, whose error is 1.25 sigma / sqrt(N), with sigma from quartiles."""
     low, median, high = np.nanquantile(times, [0.25, 0.5, 0.75])
     error = 1.253 * (high - low) / 1.349 / np.sqrt(np.isfinite(times).sum())
     return float(median), Estimate(float(error), times)
 
 
-def _with_constants(detector: Detector, constants: Table) -> Detector:
+def _with_constants(detector: Detector, constants: Doubles) -> Detector:
     index, shift_x, shift_y, light, start_time = constants.tolist()
     gain = light * (saturation(index) / saturation(float(detector.refractive_index)))
     return replace(
@@ -149,7 +149,7 @@ def _with_constants(detector: Detector, constants: Table) -> Detector:
     )
 
 
-def _residuals(*states: tuple[Sample, Table]) -> tuple[Residuals, ...]:
+def _residuals(*states: tuple[Sample, Doubles]) -> tuple[Residuals, ...]:
     angles, delays = [], []
     for sample, constants in states:
         found = sample.under(constants)

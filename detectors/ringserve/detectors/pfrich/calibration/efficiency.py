@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.detectors.pfrich.calibration.photon_counts import PhotonCounts
-from ringserve.detectors.pfrich.geometry import Optics, Table
+from ringserve.detectors.pfrich.geometry import Doubles, Optics
 from ringserve.detectors.pfrich.sensor_map import tiles_of_cells
 
 SIGNIFICANCE = 4.0
@@ -15,7 +15,7 @@ MIN_EXPECTED = 1.0
 WORKING_QUANTILE = 0.75
 
 
-def fit_map(optics: Optics, counts: PhotonCounts) -> Table:
+def fit_map(optics: Optics, counts: PhotonCounts) -> Doubles:
     """Return each cell's efficiency relative to a working tile's; NaN where no light is due."""
     _, tile = np.unique(tiles_of_cells(optics).ravel(), return_inverse=True)
     seen, expected = counts.seen.ravel(), counts.expected.ravel()
@@ -31,12 +31,12 @@ def fit_map(optics: Optics, counts: PhotonCounts) -> Table:
     return np.where(lit[tile], cells, np.nan).reshape(counts.seen.shape)
 
 
-def _measured(seen: Table, expected: Table, otherwise: Table) -> Table:
+def _measured(seen: Doubles, expected: Doubles, otherwise: Doubles) -> Doubles:
     departs = _departs(seen, expected * otherwise) & (expected >= MIN_EXPECTED)
     return np.asarray(np.divide(seen, expected, out=otherwise.copy(), where=departs))
 
 
-def _departs(seen: Table, expected: Table) -> NDArray[np.bool_]:
+def _departs(seen: Doubles, expected: Doubles) -> NDArray[np.bool_]:
     """Twice the square root of a Poisson count has an error of about 1."""
     sigmas = 2 * np.abs(np.sqrt(seen) - np.sqrt(expected))
     return np.asarray((sigmas > SIGNIFICANCE) & (np.abs(seen - expected) > SYSTEMATIC * expected))

@@ -8,7 +8,7 @@ import numpy as np
 from ringserve.batch import Floats, Ints
 from ringserve.detectors.pfrich.calibration.sample import Sample
 from ringserve.detectors.pfrich.conditions import START_TIME, under_conditions
-from ringserve.detectors.pfrich.geometry import MASSES, Optics, Table, inverse_beta, tile_centre
+from ringserve.detectors.pfrich.geometry import MASSES, Doubles, Optics, inverse_beta, tile_centre
 from ringserve.detectors.pfrich.hits import X, Y, clean
 from ringserve.detectors.pfrich.method import Method
 from ringserve.detectors.pfrich.mismatch import BRIGHT_PHOTONS, RING_LOG_LIKELIHOOD
@@ -16,6 +16,7 @@ from ringserve.detectors.pfrich.photons import (
     ANGLE,
     EMISSION_TIME,
     HIT,
+    PATH_COLUMNS,
     Track,
     photon_paths,
     track_at_aerogel,
@@ -40,17 +41,17 @@ NOT_USED = -1
 class PhotonCounts(NamedTuple):
     """What the chosen tracks left, if each is its most probable species."""
 
-    seen: Table
+    seen: Doubles
     """On each cell, as [x, y]."""
-    expected: Table
+    expected: Doubles
     """On each cell, with perfect sensors."""
-    residuals: Table
+    residuals: Doubles
     """A histogram of the photons' angles minus that species'."""
-    event_ratios: Table
+    event_ratios: Doubles
     """Each event's photons seen over those expected, or NaN."""
 
 
-def count_photons(sample: Sample, constants: Table, found: Reconstruction) -> PhotonCounts:
+def count_photons(sample: Sample, constants: Doubles, found: Reconstruction) -> PhotonCounts:
     """Use the tracks that must give light, seen or not, and others that have a bright ring."""
     best = found.rings[:, LOG_LIKELIHOOD].argmax(axis=1)
     ring = found.rings[np.arange(len(best)), :, best]
@@ -69,8 +70,8 @@ def count_photons(sample: Sample, constants: Table, found: Reconstruction) -> Ph
 
 @kernel
 def _count(
-    method: Method, events: tuple[Floats, Ints, Floats, Ints], conditions: Table, species: Ints
-) -> tuple[Table, Table, Table]:
+    method: Method, events: tuple[Floats, Ints, Floats, Ints], conditions: Doubles, species: Ints
+) -> tuple[Doubles, Doubles, Doubles]:
     all_hits, hit_counts, tracks, track_counts = events
     cells = len(cell_edges(method.optics)) - 1
     seen, expected = np.zeros((cells, cells)), np.zeros((cells, cells))
@@ -78,7 +79,8 @@ def _count(
     for event in range(len(hit_counts)):
         optics = under_conditions(method.optics, conditions[event])
         hits = clean(optics, method.binning, all_hits[first_hit : first_hit + hit_counts[event]])
-        paths, background = np.empty((3 * len(hits), 5)), background_density(optics, len(hits))
+        paths = np.empty((3 * len(hits), PATH_COLUMNS))
+        background = background_density(optics, len(hits))
         for row in range(first, first + track_counts[event]):
             if species[row] == NOT_USED:
                 continue
@@ -100,7 +102,7 @@ def _count(
 
 
 @kernel
-def _add_expected(optics: Optics, track: Track, ring: Ring, expected: Table) -> None:
+def _add_expected(optics: Optics, track: Track, ring: Ring, expected: Doubles) -> None:
     # Each track starts its rays at another azimuth, so that tracks along one line fill a ring.
     phase = track.momentum * 1e4 % 1
     for ray in range(RAYS):
@@ -111,7 +113,7 @@ def _add_expected(optics: Optics, track: Track, ring: Ring, expected: Table) -> 
 
 
 @kernel
-def _add(optics: Optics, cells: Table, x: float, y: float, photons: float) -> None:
+def _add(optics: Optics, cells: Doubles, x: float, y: float, photons: float) -> None:
     scale, middle = CELLS_A_TILE / optics.tile_pitch, len(cells) / 2
     on_tile = not math.isnan(tile_centre(optics, x, y)[0])
     if on_tile and max(abs(x), abs(y)) * scale < middle:

@@ -5,7 +5,7 @@ import numpy as np
 from ringserve.batch import Floats, Ints, offsets
 from ringserve.detectors.pfrich.features import EMBEDDING
 from ringserve.detectors.pfrich.hybrid.sparse import SparseNetwork, read_sparse_network
-from ringserve.detectors.pfrich.hybrid.sparse_kernels import embed_sparse
+from ringserve.detectors.pfrich.hybrid.sparse_kernels import Head, embed_sparse
 from ringserve.detectors.pfrich.images import Images
 from ringserve.runtime.engines import Engine
 
@@ -75,7 +75,7 @@ def probe_images(size: int) -> Images:
 
 
 def _reproduces(network: SparseNetwork, probes: Images, expected: Floats) -> bool:
-    if expected.shape[1:] != network.head.empty.shape:
+    if expected.shape[1:] != Head(*network.head).empty.shape:
         return False
     found = np.empty_like(expected)
     embed_sparse(*network, probes[:], len(probes.pixels), found)

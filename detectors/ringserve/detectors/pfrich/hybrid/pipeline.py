@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ringserve.batch import UNLIMITED, Arrays, Batch, BundleError, Floats, Ints, UsageError, quoted
+from ringserve.detectors.pfrich.answers import fill_probabilities, named_outputs
 from ringserve.detectors.pfrich.features import GOOD, Features, feature_names
 from ringserve.detectors.pfrich.geometry import SPECIES
 from ringserve.detectors.pfrich.hybrid.encoder import INPUT, Encoder
@@ -80,14 +81,23 @@ class PfrichPipeline(RingPipeline):
         self.species = _positions(settings.species, SPECIES)
         if len(self.species) != len(self.forest.base_margins):
             raise BundleError(f"the trees of {bundle.path} do not have one class a species")
-        if settings.share_below_threshold:
-            self.dark_slowness = self.method.trained_index
+        self._dark_slowness = (
+            self.method.trained_index if settings.share_below_threshold else np.inf
+        )
 
     def compute(self, batch: Batch, trace: Trace) -> Arrays:
         found = self._describe(batch, trace)
         outputs = self.outputs(found, predict(*self.forest, found.features.table), batch.details)
         trace.inference_done()
         return outputs
+
+    def outputs(self, found: Reconstruction, scores: Floats, details: bool = False) -> Arrays:
+        """Return the answers, given the trees' probabilities of ``self.species``."""
+        (status, table, _), floor = found.features, float(self.safeguards.min_probability)
+        probabilities = fill_probabilities(
+            status, table, scores, self.species, self._dark_slowness, floor
+        )
+        return named_outputs(probabilities, found.angles, status, found.rings if details else None)
 
     def features(self, *, fit_start_time: bool = False, **arrays: Any) -> Features:
         """Return features to train on, for the same arguments as `run`.

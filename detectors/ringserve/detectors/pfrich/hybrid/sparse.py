@@ -1,13 +1,13 @@
 """Recognise the paper's kind of CNN in an ONNX graph, and prepare it for the sparse kernels."""
 
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ringserve.batch import Floats
-from ringserve.detectors.pfrich.geometry import Table
+from ringserve.detectors.pfrich.geometry import Doubles
 from ringserve.detectors.pfrich.hybrid.sparse_kernels import PATTERN_BASE, PATTERNS, Head, Stage
 from ringserve.jit.vectors import WIDTH, blocks_of
 from ringserve.runtime.onnx_nodes import Layer, read_layers
@@ -17,10 +17,10 @@ _AFTER_A_CONVOLUTION = {"Relu", "MaxPool", "ReduceMean", "GlobalAveragePool", "C
 
 
 class SparseNetwork(NamedTuple):
-    """The first two arguments of `embed_sparse`."""
+    """The first two arguments of `embed_sparse`: the fields of each `Stage`, and of the `Head`."""
 
-    stages: tuple[Stage, ...]
-    head: Head
+    stages: tuple[tuple[Any, ...], ...]
+    head: tuple[Any, ...]
 
 
 def read_sparse_network(model: bytes, size: int, patterns: bool) -> SparseNetwork | None:
@@ -46,10 +46,12 @@ def read_sparse_network(model: bytes, size: int, patterns: bool) -> SparseNetwor
         stages.append(stage)
     if projection.weights.shape != (empty.shape[2], len(norm.weights)):
         return None
-    return SparseNetwork(tuple(stages), _head(projection, norm, empty))
+    return SparseNetwork(tuple(map(tuple, stages)), tuple(_head(projection, norm, empty)))
 
 
-def _stage(convolution: Layer, pool: int, empty: Table, first: Layer | None) -> tuple[Stage, Table]:
+def _stage(
+    convolution: Layer, pool: int, empty: Doubles, first: Layer | None
+) -> tuple[Stage, Doubles]:
     """Return a stage, and its output for the empty image, whose input to it is `empty`.
 
     Given the `first` convolution, the stage also takes that one's patterns.
@@ -74,7 +76,7 @@ def _stage(convolution: Layer, pool: int, empty: Table, first: Layer | None) -> 
     return stage, output.reshape(side, side, channels).astype(np.float64)
 
 
-def _pattern_changes(first: Layer) -> Table:
+def _pattern_changes(first: Layer) -> Doubles:
     """Return how each pattern of hits changes its block of the first stage: [pattern, channel]."""
     filters = np.pad(first.weights[:, 0, ::-1, ::-1], ((0, 0), (1, 1), (1, 1)))
     responses = np.zeros((PATTERN_BASE, len(filters), 4))
@@ -86,7 +88,7 @@ def _pattern_changes(first: Layer) -> Table:
     return np.asarray(sums.clip(min=0) - first.bias.clip(min=0))
 
 
-def _head(projection: Layer, norm: Layer, empty: Table) -> Head:
+def _head(projection: Layer, norm: Layer, empty: Doubles) -> Head:
     return Head(
         _floats(projection.weights / len(empty) ** 2),
         _floats(empty.mean(axis=(0, 1)) @ projection.weights + projection.bias),
@@ -96,7 +98,7 @@ def _head(projection: Layer, norm: Layer, empty: Table) -> Head:
     )
 
 
-def _floats(values: Floats | Table) -> Floats:
+def _floats(values: Floats | Doubles) -> Floats:
     return np.array(values, np.float32, order="C")
 
 

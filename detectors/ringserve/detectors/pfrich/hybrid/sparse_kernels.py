@@ -11,14 +11,25 @@ stage is tabulated as a further input channel, which stands for all the channels
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.batch import Floats, Ints
 from ringserve.jit.kernels import kernel
-from ringserve.jit.vectors import WIDTH, Vec16, at_least, blocks_of, full, inner_kernel, load, store
+from ringserve.jit.vectors import (
+    WIDTH,
+    Vec16,
+    aligned,
+    at_least,
+    blocks_of,
+    full,
+    inner_kernel,
+    load,
+    step_kernel,
+    store,
+)
 
 TAPS = 9
 CORNERS = (0, 2, 6, 8)
@@ -26,6 +37,8 @@ PATTERN_BASE = 17
 """A pattern has a digit for each hit: 1 + its place among the 16 pixels that reach the block."""
 PATTERNS = PATTERN_BASE**2
 Indices = NDArray[np.int32]
+Entries = tuple[Indices, Indices, Floats]
+"""The changes that are not zero: where each site's start, their weights' rows and their values."""
 
 
 class Stage(NamedTuple):
@@ -62,6 +75,8 @@ def find_patterns(counts: Floats, targets: Indices, patterns: Ints) -> None:
 
     The four corners of a pixel's 3 x 3 reach lie in the four blocks that it touches.
     """
+    for slot in range(len(patterns)):
+        patterns[slot] = 0
     for site in range(len(counts)):
         for corner in range(len(CORNERS)):
             target = targets[site, CORNERS[corner]] - 1
@@ -71,16 +86,13 @@ def find_patterns(counts: Floats, targets: Indices, patterns: Ints) -> None:
                     patterns[slot] = min(patterns[slot] * PATTERN_BASE + digit, PATTERNS)
 
 
-@kernel
-def list_changes(
-    changes: Floats, patterns: Ints, first_pattern: int
-) -> tuple[Indices, Indices, Floats]:
-    """Keep what is not zero: where each site's entries start, their weights' rows and values."""
-    starts = np.zeros(len(changes) + 1, np.int32)
-    rows, values = np.empty(changes.size, np.int32), np.empty(changes.size, np.float32)
-    count = np.uint32(0)
+@step_kernel
+def list_changes(changes: Floats, patterns: Ints, first_pattern: int, entries: Entries) -> None:
+    """Keep what is not zero, or a site's pattern in its place."""
+    starts, rows, values = entries
+    starts[0] = count = np.uint32(0)
     for site in range(len(changes)):
-        if 0 < patterns[site] < PATTERNS:
+        if first_pattern and 0 < patterns[site] < PATTERNS:
             rows[count], values[count] = (first_pattern + patterns[site]) * TAPS, 1
             count = np.uint32(count + 1)
         else:
@@ -89,32 +101,35 @@ def list_changes(
                 rows[count], values[count] = channel * TAPS, value
                 count = np.uint32(count + np.uint32(value != 0))
         starts[site + 1] = count
-    return starts, rows, values
 
 
-@kernel
-def touch_blocks(stage: Stage, sites: Ints) -> tuple[Ints, Indices]:
-    """Return the blocks around `sites`, and the row of the sums for each site's nine neighbours.
+@step_kernel
+def touch_blocks(
+    stage: Stage, sites: Indices, slots: Indices, blocks: Indices, targets: Indices
+) -> int:
+    """List the `blocks` around `sites`, and the row of the sums for each site's nine neighbours.
 
-    Row 0 takes what falls outside the image.
+    Row 0 takes what falls outside the image. `slots` is all zeros, before and after.
     """
-    shift, side = stage.pool - 1, stage.size // stage.pool
-    blocks, targets = np.empty(TAPS * len(sites), np.int64), np.zeros((len(sites), TAPS), np.int32)
-    slots, count = np.zeros(side * side, np.int32), 0
+    shift, size, count = stage.pool - 1, np.uint32(stage.size), 0
+    side = stage.size >> shift
     for site in range(len(sites)):
-        centre_y, centre_x = divmod(sites[site], stage.size)
-        for tap in range(TAPS):
-            y, x = centre_y + tap // 3 - 1, centre_x + tap % 3 - 1
-            if min(y, x) >= 0 and max(y, x) < side << shift:
-                block = (y >> shift) * side + (x >> shift)
-                # Without a branch, as nothing predicts whether a block is new.
-                is_new = slots[block] == 0
-                blocks[count] = block
-                count += is_new
-                slots[block] += is_new * count
-                place = ((y & shift) << shift) + (x & shift)
-                targets[site, tap] = 1 + (slots[block] - 1 << 2 * shift) + place
-    return blocks[:count], targets
+        centre_y = np.int64(np.uint32(sites[site]) // size)
+        centre_x = sites[site] - centre_y * stage.size
+        for down in range(3):
+            for across in range(3):
+                y, x, target = centre_y + down - 1, centre_x + across - 1, 0
+                if max(np.uint64(y), np.uint64(x)) < np.uint64(side << shift):
+                    block = np.uint32((y >> shift) * side + (x >> shift))
+                    # Without a branch, as nothing predicts whether a block is new.
+                    slot, blocks[np.uint32(count)] = slots[block], block
+                    count += slot == 0
+                    slots[block] = slot = slot + (slot == 0) * count
+                    target = 1 + (slot - 1 << 2 * shift) + ((y & shift) << shift) + (x & shift)
+                targets[site, 3 * down + across] = target
+    for slot in range(count):
+        slots[np.uint32(blocks[slot])] = 0
+    return count
 
 
 @inner_kernel
@@ -123,9 +138,7 @@ def add_to(sums: Floats, row: int, value: Vec16) -> None:
 
 
 @inner_kernel
-def convolve(
-    weights: Floats, changes: tuple[Indices, Indices, Floats], targets: Indices, sums: Floats
-) -> None:
+def convolve(weights: Floats, changes: Entries, targets: Indices, sums: Floats) -> None:
     """Add one group's share of each site's changes to the nine sites around it.
 
     That takes two passes, as nine vectors do not fit in the registers of AVX2.
@@ -133,6 +146,8 @@ def convolve(
     starts, rows, values = changes
     for site in range(len(targets)):
         first, last = np.uint32(starts[site]), np.uint32(starts[site + 1])
+        if first == last:
+            continue
         nw = n = ne = w = here = e = sw = s = se = full(0.0)
         for entry in range(first, last):
             row, value = rows[entry], full(values[entry])
@@ -158,18 +173,34 @@ def convolve(
         add_to(sums, targets[site, 8], se)
 
 
-@kernel
+@step_kernel
 def run_stage(
-    stage: Stage, entries: tuple[Indices, Indices, Floats], blocks: Ints, targets: Indices
-) -> Floats:
-    """From the changes of a stage's input to those of its output, one row a block."""
-    groups, area = len(stage.weights), stage.pool**2
-    sums, outputs = blocks_of(1 + len(blocks) * area), blocks_of(len(blocks) * groups)
+    stage: Stage, entries: Entries, blocks: Indices, targets: Indices, sums: Floats, outputs: Floats
+) -> None:
+    """From the changes of a stage's input to those of its `outputs`, one row a block."""
+    if stage.pool == 2:
+        run_groups(stage, 4, entries, blocks, targets, sums, outputs)
+    else:
+        run_groups(stage, 1, entries, blocks, targets, sums, outputs)
+
+
+@inner_kernel
+def run_groups(
+    stage: Stage,
+    area: int,
+    entries: Entries,
+    blocks: Indices,
+    targets: Indices,
+    sums: Floats,
+    outputs: Floats,
+) -> None:
+    """`run_stage` for blocks of a constant `area`, whose loops the compiler then unrolls."""
+    groups = len(stage.weights)
     for group in range(groups):
         empty = stage.empty[group]
         store(sums, 0, 0.0)
         for slot, block in enumerate(blocks):
-            first = stage.kinds[block] * (area + 1)
+            first = stage.kinds[np.uint32(block)] * (area + 1)
             for place in range(area):
                 store(sums, 1 + slot * area + place, load(empty, first + place))
         convolve(stage.weights[group], entries, targets, sums)
@@ -177,9 +208,8 @@ def run_stage(
             highest = full(0.0)
             for place in range(area):
                 highest = at_least(load(sums, 1 + slot * area + place), highest)
-            before = load(empty, stage.kinds[block] * (area + 1) + area)
+            before = load(empty, stage.kinds[np.uint32(block)] * (area + 1) + area)
             store(outputs, slot * groups + group, highest - before)
-    return outputs.reshape(len(blocks), groups * WIDTH)
 
 
 @kernel
@@ -206,28 +236,53 @@ def project(head: Head, changes: Floats, embedding: Floats) -> None:
 
 @kernel
 def embed_sparse(
-    stages: tuple[Stage, ...],
-    head: Head,
+    stages: tuple[tuple[Any, ...], ...],
+    head: tuple[Any, ...],
     images: tuple[Ints, Ints, Floats],
     most_pixels: int,
     table: Floats,
 ) -> int:
-    """Fill the last columns of `table`, and return how many images were too busy and left out."""
+    """Fill the last columns of `table`, and return how many images were too busy and left out.
+
+    It takes the fields of each `Stage` and of the `Head`, as numba is slow to read their names.
+    """
     starts, pixels, values = images
-    first_column, busy = table.shape[1] - len(head.empty), 0
+    reached = 0
     for image in range(len(table)):
-        first, last = starts[image], starts[image + 1]
-        if last - first > most_pixels:
+        reached = max(reached, min(starts[image + 1] - starts[image], most_pixels))
+    most_sites, most_sums, most_changes, area = reached, 0, reached, 0
+    for fields in stages:
+        stage = Stage(*fields)
+        reached = min(reached * (4 if stage.pool == 2 else TAPS), len(stage.kinds))
+        most_sites, most_sums = max(most_sites, reached), max(most_sums, reached * stage.pool**2)
+        most_changes = max(most_changes, reached * len(stage.weights) * WIDTH)
+        area = max(area, len(stage.kinds))
+    sums, outputs = blocks_of(1 + most_sums), aligned(-(-most_changes // WIDTH))
+    entries = (
+        np.empty(most_sites + 1, np.int32), np.empty(most_changes, np.int32),
+        np.empty(most_changes, np.float32),
+    )  # fmt: skip
+    sites, blocks = np.empty(most_sites + 1, np.int32), np.empty(most_sites + 1, np.int32)
+    targets, patterns = np.empty((most_sites, TAPS), np.int32), np.empty(most_sites, np.int64)
+    slots, first_column, busy = np.zeros(area, np.int32), table.shape[1] - len(head[1]), 0
+
+    for image in range(len(table)):
+        first, lit = starts[image], starts[image + 1] - starts[image]
+        if lit > most_pixels:
             busy += 1
             continue
-        sites, changes = pixels[first:last], values[first:last].reshape(last - first, 1)
-        targets = np.empty((0, TAPS), np.int32)
-        for stage in stages:
-            patterns = np.zeros(len(sites), np.int64)
+        for site in range(lit):
+            sites[site], outputs[site] = pixels[first + site], values[first + site]
+        count, channels = lit, 1
+        for fields in stages:
+            stage = Stage(*fields)
             if stage.first_pattern:
-                find_patterns(values[first:last], targets, patterns)
-            entries = list_changes(changes, patterns, stage.first_pattern)
-            sites, targets = touch_blocks(stage, sites)
-            changes = run_stage(stage, entries, sites, targets)
-        project(head, changes, table[image, first_column:])
+                find_patterns(values[first : first + lit], targets, patterns[:count])
+            changes = outputs[: count * channels].reshape(count, channels)
+            list_changes(changes, patterns, stage.first_pattern, entries)
+            touched = touch_blocks(stage, sites[:count], slots, blocks, targets)
+            run_stage(stage, entries, blocks[:touched], targets[:count], sums, outputs)
+            sites, blocks, count, channels = blocks, sites, touched, len(stage.weights) * WIDTH
+        changes = outputs[: count * channels].reshape(count, channels)
+        project(Head(*head), changes, table[image, first_column:])
     return busy

@@ -7,10 +7,9 @@ happened, all that still speaks against a species is a lack of light on its own 
 import math
 
 from ringserve.batch import Floats, Ints
-from ringserve.detectors.pfrich.geometry import Table
+from ringserve.detectors.pfrich.geometry import Doubles
 from ringserve.detectors.pfrich.reconstruction import EXPECTED, SEEN
-from ringserve.jit.kernels import kernel
-from ringserve.jit.vectors import inner_kernel
+from ringserve.jit.vectors import inner_kernel, step_kernel
 
 MAX_CHANCE = 0.25
 
@@ -23,9 +22,9 @@ def enough_light(seen: float, expected: float) -> float:
     return math.exp(seen - expected - seen * math.log(max(seen, 1e-9) / expected))
 
 
-@kernel
+@step_kernel
 def allow_for_overlaps(
-    hits: Ints, tracks: Ints, rings: Table, strays: float, chance_a_hit: float, posteriors: Floats
+    hits: Ints, tracks: Ints, rings: Doubles, strays: float, chance_a_hit: float, posteriors: Floats
 ) -> None:
     """Change `posteriors`, where an event has more hits than a track's ring and `strays`."""
     first = 0

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 
 from ringserve.batch import Arrays, Batch
-from ringserve.detectors.pfrich.likelihood.overlaps import allow_for_overlaps
+from ringserve.detectors.pfrich.answers import named_outputs
+from ringserve.detectors.pfrich.likelihood.identify import identify_events
+from ringserve.detectors.pfrich.method import without_names
 from ringserve.detectors.pfrich.pipeline import RingPipeline
+from ringserve.detectors.pfrich.reconstruction import events_of
 from ringserve.runtime import Bundle, Placement
 from ringserve.runtime.pipeline import Trace
 
@@ -21,17 +24,16 @@ class PfrichLikelihoodPipeline(RingPipeline):
 
     def __init__(self, bundle: Bundle, placement: Placement) -> None:
         super().__init__(bundle, placement)
-        self.overlap_chance = bundle.settings(BundleSettings).overlap_chance
-        self.usual_strays = 2.0 * self.detector.stray_hits
-        if self.overlap_chance:
+        chance = float(bundle.settings(BundleSettings).overlap_chance)
+        if chance:
             self.bundle_format = 2
+        self._fields = without_names(self.method)
+        usual_strays = 2.0 * self.detector.stray_hits
+        self._tempering = usual_strays, chance, float(self.safeguards.min_probability)
 
     def compute(self, batch: Batch, trace: Trace) -> Arrays:
-        found = self.reconstruct(batch, trace)
-        posteriors = found.features.posteriors()
-        if self.overlap_chance:
-            counts = found.clean_hits, batch.counts["tracks"]
-            allow_for_overlaps(
-                *counts, found.rings, self.usual_strays, self.overlap_chance, posteriors
-            )
-        return self.outputs(found, posteriors, batch.details)
+        probabilities, angles, status, rings, (clean_hits, start_times) = identify_events(
+            self._fields, self.efficiency, events_of(batch), *self._tempering
+        )
+        self.note(batch, trace, clean_hits, start_times)
+        return named_outputs(probabilities, angles, status, rings if batch.details else None)

@@ -8,7 +8,7 @@ from ringserve.analysis.merit import UNLABELLED, species_index
 from ringserve.batch import UNLIMITED, Arrays, Floats, Ints, UsageError, concatenate, validate
 from ringserve.detectors.pfrich import simulation
 from ringserve.detectors.pfrich.features import GOOD, MOMENTUM, Features
-from ringserve.detectors.pfrich.geometry import SPECIES, Detector, Table
+from ringserve.detectors.pfrich.geometry import SPECIES, Detector, Doubles
 from ringserve.detectors.pfrich.method import Method
 from ringserve.detectors.pfrich.reconstruction import reconstruct
 from ringserve.detectors.pfrich.sensor_map import UNIFORM
@@ -29,7 +29,7 @@ class Sample:
     truth: Ints
     train: Ints
     test: Ints
-    given_weights: Table
+    given_weights: Doubles
     """The data's own, which may be negative, or ones."""
 
     def weights(self, rows: Ints) -> Floats:
