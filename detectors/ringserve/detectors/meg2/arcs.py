@@ -22,14 +22,18 @@ from ringserve.jit.vectors import (
 )
 
 ARC_FEATURES = ("tangent_outward", "tangent_inward", "road_outward", "road_inward", "heading")
-OUTWARD, AROUND, DRIFT, TANGENT_TOP, TANGENT_FALL, ROAD_TOP, ROAD_FALL, PAIR = range(8)
-"""The `PAIR` rows of a neighbour, with a lane for each hit: its wire's offset from the hit's and
-its drift distance in mm, and the terms of its two `support` curves."""
+SINE, COSINE, MEAN, SINE_2, COSINE_2, OWN, OTHER, TANGENT_TOP, ROAD_TOP, ROAD_FALL, PAIR = range(11)
+"""The `PAIR` rows of a neighbour, with a lane for each hit.
+
+The first five are the Fourier terms, in an arc's direction, of how far it passes from the
+neighbour's wire. `OWN` and `OTHER` are the two drift distances. All seven are in a unit of length
+that makes a tangent's `support` fall by 1. The rest describe the two `support` curves.
+"""
 
 ARCS = 64
 """Directions from the radial that are tried: the first half lead outward, the rest inward."""
 _ANGLES = np.radians(np.linspace(27, 153, ARCS))
-DIRECTIONS = np.array([np.cos(_ANGLES), np.sin(_ANGLES)], np.float32)
+DIRECTIONS = np.array([wave(n * _ANGLES) for n in (1, 2) for wave in (np.cos, np.sin)], np.float32)
 
 ROAD_WIDTH = 7.0
 TOLERANCE, TOLERANCE_PER_MM = 0.7, 0.03
@@ -46,24 +50,40 @@ def bump(x: Vec16) -> Vec16:
 
 
 @inner_kernel
-def support(miss: Vec16, top: float, fall: float) -> Vec16:
-    """A neighbour's likelihood ratio, 1 + top² `bump`(miss / width), with fall = top / width²."""
-    inside = at_least(top - fall * miss * miss, _NO_SUPPORT)
+def support(inside: Vec16) -> Vec16:
+    """A neighbour's likelihood ratio, 1 + top² `bump`(miss / width), given top - fall miss²."""
+    inside = at_least(inside, _NO_SUPPORT)
     return 1.0 + inside * inside
 
 
 @inner_kernel
-def list_pair(pairs: Floats, row: int, x: Vec16, y: Vec16, drift: float, belief: Vec16) -> None:
-    """Fill the `PAIR` rows of a neighbour at (x, y) from each lane's hit."""
+def list_pair(
+    pairs: Floats,
+    row: int,
+    x: Vec16,
+    y: Vec16,
+    sag: Vec16,
+    drifts: tuple[Vec16, Vec16],
+    belief: Vec16,
+) -> None:
+    """Fill the `PAIR` rows of a neighbour at (x, y) from each lane's hit, outward and around.
+
+    An arc at the angle a misses it by x sin a + y cos a + sag (x cos a - y sin a)².
+    """
     sharpness = 1.0 / (TOLERANCE + TOLERANCE_PER_MM * sqrt(x * x + y * y))
     tangent, road = sqrt(10.0 * belief * sharpness), sqrt(3.0 * belief)
-    store(pairs, row + OUTWARD, x)
-    store(pairs, row + AROUND, y)
-    store(pairs, row + DRIFT, drift)
+    unit = sqrt(tangent) * sharpness
+    half_sag = 0.5 * unit * sag
+    store(pairs, row + SINE, unit * x)
+    store(pairs, row + COSINE, unit * y)
+    store(pairs, row + MEAN, half_sag * (x * x + y * y))
+    store(pairs, row + SINE_2, -2.0 * half_sag * x * y)
+    store(pairs, row + COSINE_2, half_sag * (x * x - y * y))
+    store(pairs, row + OWN, unit * drifts[0])
+    store(pairs, row + OTHER, unit * drifts[1])
     store(pairs, row + TANGENT_TOP, tangent)
-    store(pairs, row + TANGENT_FALL, tangent * sharpness * sharpness)
     store(pairs, row + ROAD_TOP, road)
-    store(pairs, row + ROAD_FALL, road * (1 / ROAD_WIDTH**2))
+    store(pairs, row + ROAD_FALL, road / (ROAD_WIDTH**2 * unit * unit))
 
 
 @inner_kernel
@@ -79,7 +99,7 @@ def capped(ratio: Vec16) -> Vec16:
 
 @step_kernel
 def weigh_arcs(
-    pairs: Floats, neighbours: Ints, drift: float, radius: float, directions: Floats
+    pairs: Floats, neighbours: Ints, directions: Floats
 ) -> tuple[float, float, float, float, float]:
     """One hit's `ARC_FEATURES`: four mean likelihood ratios, and the mean cosine from the radial.
 
@@ -87,19 +107,22 @@ def weigh_arcs(
     That should be the neighbour's own drift distance. An arc's ratio is a product over the
     ``neighbours``, each its first place in the flat ``pairs``. A road ignores the drift.
     """
-    own, sag = full(drift), full(0.5 / radius)
     outward = inward = road_outward = road_inward = heading = full(0.0)
     for block in range(ARCS // WIDTH):
         cosine, sine = load(directions[0], block), load(directions[1], block)
+        cosine_2, sine_2 = load(directions[2], block), load(directions[3], block)
         left = right = road = full(1.0)
         for at in neighbours:
-            x, y, other = term(pairs, at, OUTWARD), term(pairs, at, AROUND), term(pairs, at, DRIFT)
-            top, fall = term(pairs, at, TANGENT_TOP), term(pairs, at, TANGENT_FALL)
-            along = x * cosine - y * sine
-            miss = x * sine + y * cosine + sag * along * along
-            left *= support(absolute(miss + own) - other, top, fall)
-            right *= support(absolute(miss - own) - other, top, fall)
-            road *= support(miss, term(pairs, at, ROAD_TOP), term(pairs, at, ROAD_FALL))
+            miss = term(pairs, at, MEAN) + term(pairs, at, SINE) * sine
+            miss += term(pairs, at, COSINE) * cosine
+            miss += term(pairs, at, SINE_2) * sine_2
+            miss += term(pairs, at, COSINE_2) * cosine_2
+            road *= support(term(pairs, at, ROAD_TOP) - term(pairs, at, ROAD_FALL) * miss * miss)
+            own, other = term(pairs, at, OWN), term(pairs, at, OTHER)
+            gap, top = absolute(miss + own) - other, term(pairs, at, TANGENT_TOP)
+            left *= support(top - gap * gap)
+            gap = absolute(miss - own) - other
+            right *= support(top - gap * gap)
         tangent = capped(left) + capped(right)
         heading += tangent * cosine
         if block < ARCS // WIDTH // 2:

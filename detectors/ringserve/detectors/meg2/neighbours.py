@@ -49,7 +49,7 @@ TOTAL_BELIEF, FIRST_COUNT, SAME_VIEW_DZ, STEREO_DZ, STEREO_PHI, STEREO_SLANT, FI
 )
 SAME_WIRE, SAME_LAYER, OTHER_LAYER, CROSSING, COUNTS = 1, 3, 4, 8, 10
 """Places among the counts of neighbours."""
-LAYER, K, Z, RADIUS, LEAN, INDEX, FIRST, LAST, ROUGH_Z, STEREO_Z, SLANT, OWN = range(12)
+LAYER, K, Z, TIME, RADIUS, LEAN, INDEX, FIRST, LAST, ROUGH_Z, STEREO_Z, SLANT, OWN = range(13)
 """The `OWN` rows of a block. A hit's neighbours in a view are those from `FIRST` up to `LAST`."""
 
 WIRE_REACH, LAYER_REACH = 8, 4
@@ -120,6 +120,8 @@ def same_view(
     z = load(own, Z)
     turn = load(own, LEAN) * z
     stretch = sqrt(1.0 + turn * turn)
+    sag = 0.5 / (TURN_RADIUS + TURN_RADIUS_PER_Z * absolute(z))
+    own_drift = chamber.drift_speed * (load(own, TIME) + FLIGHT_NS)
     weight, z_sum = full(0.5), full(0.0)
     for place, j in enumerate(reached):
         dz, dk, layers = hits.z[j] - z, hits.k[j] - load(own, K), hits.layer[j] - load(own, LAYER)
@@ -147,7 +149,7 @@ def same_view(
         y = stretch * radius * angle * (1.0 - angle * angle * (1 / 6))
         drift = chamber.drift_speed * (hits.time[j] + FLIGHT_NS)
         belief = if_below(0.0, absolute(layers) + absolute(dk), belief)
-        list_pair(pairs, place * PAIR, x, y, drift, belief)
+        list_pair(pairs, place * PAIR, x, y, sag, (own_drift, full(drift)), belief)
     store(own, ROUGH_Z, z + z_sum / weight)
 
 
@@ -213,6 +215,7 @@ def describe_neighbours(
             i = min(first + lane, count - 1)
             layer = hits.layer[i]
             own[LAYER, lane], own[K, lane], own[Z, lane] = layer, hits.k[i], hits.z[i]
+            own[TIME, lane] = hits.time[i]
             # From the outermost layer, where float32 keeps more of a difference.
             own[RADIUS, lane] = chamber.radii[layer] - chamber.radii[0]
             own[LEAN, lane], own[INDEX, lane] = stereo_sign(layer) * chamber.twist_per_mm, i
@@ -226,9 +229,7 @@ def describe_neighbours(
             for place in range(before[int(own[FIRST, lane])], before[int(own[LAST, lane])]):
                 at = neighbours[found] = (place - before[low]) * PAIR * WIDTH + lane
                 found += term(pairs, at, ROAD_TOP) > 0
-            drift = chamber.drift_speed * (hits.time[i] + FLIGHT_NS)
-            radius = TURN_RADIUS + TURN_RADIUS_PER_Z * abs(hits.z[i])
-            arcs = weigh_arcs(pairs, neighbours[:found], drift, radius, directions)
+            arcs = weigh_arcs(pairs, neighbours[:found], directions)
             for place in range(len(arcs)):
                 columns[FIRST_ARC + place, i] = arcs[place]
             columns[TOTAL_BELIEF, i] = 2 * total / (total + 50) - 1

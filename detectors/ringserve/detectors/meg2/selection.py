@@ -1,6 +1,6 @@
 """From a batch of samples to the hits that attention will see, with their features."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ from ringserve.jit.vectors import WIDTH
 
 # Fainter neighbours say next to nothing, and so are spared the arcs.
 MIN_BELIEF = 0.02
+_TILE_COLUMNS = len(features.TILE_FEATURES)
 
 
 class Selection(NamedTuple):
@@ -118,17 +119,29 @@ def select_sample(
 
 @kernel
 def select(
-    chamber: Chamber,
-    window: Window,
-    calibration: features.Calibration,
-    stage: Rounds,
+    constants: tuple[Any, Window, features.Calibration, Any, int],
     hits: Floats,
     hit_counts: Ints,
     cluster: Floats,
     cluster_counts: Ints,
-    out: Selection,
-) -> int:
-    """Fill ``out`` for a batch, and return how many hits pass."""
+) -> tuple[Any, ...]:
+    """Return the fields of a batch's `Selection`.
+
+    ``constants`` are the fields of the `Chamber`, the window, the calibration, the fields of the
+    `Rounds` and the number of features. Named tuples would cost each call several microseconds.
+    """
+    chamber, stage = Chamber(*constants[0]), Rounds(*constants[3])
+    window, calibration, samples = constants[1], constants[2], len(hit_counts)
+    out = Selection(
+        np.empty(len(hits), np.int64),
+        np.empty(len(hits), np.float32),
+        np.empty((len(hits), constants[4]), np.float32),
+        np.empty(samples, np.int64),
+        np.empty((len(cluster), _TILE_COLUMNS), np.float32),
+        np.empty(len(hits), np.float32),
+        np.empty(samples, np.int64),
+        np.empty(samples, np.bool_),
+    )
     hit = tile = passed = 0
     for sample in range(len(hit_counts)):
         rest = Selection(
@@ -143,4 +156,5 @@ def select(
             rest.rows[i] += hit
         out.counts[sample] = count
         hit, tile, passed = hit + len(own_hits), tile + len(own_tiles), passed + count
-    return passed
+    chosen = out.rows[:passed], out.weights[:passed], out.features[:passed]
+    return (*chosen, out.counts, out.tiles, out.log_odds, out.in_window, out.cut_raised)

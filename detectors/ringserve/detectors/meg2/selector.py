@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from ringserve.detectors.meg2.features import (
     calibrate,
     uncalibrated,
 )
-from ringserve.detectors.meg2.first_stage import FirstStage, Rounds
-from ringserve.detectors.meg2.geometry import Chamber, Detector
+from ringserve.detectors.meg2.first_stage import FirstStage
+from ringserve.detectors.meg2.geometry import Detector
 from ringserve.detectors.meg2.ordering import Window
 from ringserve.detectors.meg2.samples import take
 from ringserve.detectors.meg2.selection import Selection, select
@@ -51,12 +51,9 @@ class Selector:
         return SIGNATURE.inputs[1].columns if self.inputs == "raw" else TILE_FEATURES
 
     @cached_property
-    def _chamber(self) -> Chamber:
-        return self.detector.chamber
-
-    @cached_property
-    def _rounds(self) -> Rounds:
-        return self.stage.packed()
+    def _constants(self) -> tuple[Any, Window, Calibration, Any, int]:
+        chamber, rounds = tuple(self.detector.chamber), tuple(self.stage.packed())
+        return chamber, self.window, self.calibration, rounds, len(self.stage.features)
 
     @classmethod
     def calibrated(cls, detector: Detector, samples: Arrays) -> "Selector":
@@ -76,27 +73,14 @@ class Selector:
         self, hits: Floats, hit_counts: Ints, cluster: Floats, cluster_counts: Ints
     ) -> Selection:
         """Select from validated arrays, whose wires `Detector.check_wires` has accepted."""
-        out = Selection(
-            np.empty(len(hits), np.int64),
-            np.empty(len(hits), np.float32),
-            np.empty((len(hits), len(self.stage.features)), np.float32),
-            np.empty(len(hit_counts), np.int64),
-            np.empty((len(cluster), len(TILE_FEATURES)), np.float32),
-            np.empty(len(hits), np.float32),
-            np.empty(len(hit_counts), np.int64),
-            np.empty(len(hit_counts), np.bool_),
-        )
-        passed = select(
-            self._chamber, self.window, self.calibration, self._rounds,
-            hits, hit_counts, cluster, cluster_counts, out,
-        )  # fmt: skip
-        rows, features, tiles = out.rows[:passed], out.features[:passed], out.tiles
+        out = Selection(*select(self._constants, hits, hit_counts, cluster, cluster_counts))
         if self.inputs == "raw":
-            given = hits[rows], out.counts, cluster, cluster_counts
+            given = hits[out.rows], out.counts, cluster, cluster_counts
             features, tiles = self.conventions.columns(*given)
-        elif self.further_columns:
-            features = np.hstack([features, hits[rows, HIT_TIME + 1 :]])
-        return Selection(rows, out.weights[:passed], features, out.counts, tiles, *out[-3:])
+            return out._replace(features=features, tiles=tiles)
+        if self.further_columns:
+            return out._replace(features=np.hstack([out.features, hits[out.rows, HIT_TIME + 1 :]]))
+        return out
 
 
 def window_of(samples: Arrays) -> Window:

@@ -6,19 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.batch import Floats, Ints
-from ringserve.detectors.meg2.selection import Selection
-from ringserve.detectors.meg2.signature import CLASSES, SEGMENTS
+from ringserve.detectors.meg2.signature import SEGMENTS
 from ringserve.jit.kernels import kernel
 
 # A probability of 0 would make a likelihood ratio infinite.
 _LEAST = 1e-30
 
 
-def probabilities_of(selection: Selection, logits: Floats) -> Floats:
-    """A row for every hit, given the network's ``logits`` for the selected ones."""
-    probabilities = np.empty((len(selection.log_odds), len(CLASSES)), np.float32)
-    combine(selection.log_odds, selection.rows, selection.weights, logits, probabilities)
-    return probabilities
+@kernel
+def probabilities_and_mask(
+    scores: tuple[Floats, Ints, Floats, Floats], hit_counts: Ints, thresholds: NDArray[np.float64]
+) -> tuple[Floats, Ints]:
+    """A row for every hit, given the first arguments of `combine` and each sample's threshold."""
+    probabilities = np.empty((len(scores[0]), 1 + SEGMENTS), np.float32)
+    combine(*scores, probabilities)
+    return probabilities, keep(probabilities, hit_counts, thresholds)
 
 
 @kernel

@@ -5,11 +5,11 @@ matrix, so the same product makes the layers, the scores and the mix of the valu
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ringserve.batch import Floats
+from ringserve.batch import Floats, Ints
 from ringserve.jit.kernels import kernel
 from ringserve.jit.matrices import LINEAR, RELU, TOGETHER, multiply
 from ringserve.jit.vectors import (
@@ -100,9 +100,9 @@ def add_product(matrix: Floats, given: Floats, x: Floats, spare: Floats) -> None
 @step_kernel
 def mix(values: Floats, scores: Floats, out: Floats) -> None:
     """The mean of the values, each counted by 2^score."""
-    best, total = load(scores, 0), full(0.0)
-    for key in range(len(scores)):
-        best = at_least(load(scores, key), best)
+    best, total = load(scores, len(scores) - 1), full(0.0)
+    for key in range(1, len(scores), 2):
+        best = at_least(at_least(load(scores, key - 1), load(scores, key)), best)
     for key in range(len(scores)):
         share = exp2(at_least(load(scores, key) - best, _FAINTEST))
         store(scores, key, share)
@@ -147,7 +147,7 @@ def feed(entry: Floats, exit_: Floats, x: Floats, normed: Floats, spare: Spare) 
 
 
 @kernel
-def transform(
+def transform_sample(
     weights: Weights, hits: Floats, hit_weights: Floats, tiles: Floats, logits: Floats
 ) -> None:
     """Fill the ``logits`` of one sample, which has a hit and a tile at least."""
@@ -187,3 +187,22 @@ def transform(
         for hit in range(block * WIDTH, min((block + 1) * WIDTH, len(hits))):
             for column in range(logits.shape[1]):
                 logits[hit, column] = spare.change[column, hit % WIDTH]
+
+
+@kernel
+def transform(
+    fields: tuple[Any, ...],
+    hits: tuple[Floats, Floats, Ints],
+    tiles: tuple[Floats, Ints],
+    classes: int,
+) -> Floats:
+    """Return the logits of a batch, given the ``fields`` of `Weights`."""
+    (features, weights, hit_counts), (cluster, tile_counts) = hits, tiles
+    logits, hit, tile = np.empty((len(features), classes), np.float32), 0, 0
+    for sample in range(len(hit_counts)):
+        last, own_tiles = hit + hit_counts[sample], cluster[tile : tile + tile_counts[sample]]
+        if last > hit:
+            own = features[hit:last], weights[hit:last]
+            transform_sample(Weights(*fields), *own, own_tiles, logits[hit:last])
+        hit, tile = last, tile + len(own_tiles)
+    return logits

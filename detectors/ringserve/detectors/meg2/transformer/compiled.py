@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from ringserve.batch import Floats, Ints
+from ringserve.batch import Floats, Ints, read_only
+from ringserve.detectors.meg2.crowding import CostTerms
 from ringserve.detectors.meg2.selection import Selection
 from ringserve.detectors.meg2.selector import Selector
 from ringserve.detectors.meg2.signature import CLASSES
 from ringserve.detectors.meg2.transformer.attention import EPSILON, Weights, transform
-from ringserve.detectors.meg2.transformer.network import Network, network_cost
+from ringserve.detectors.meg2.transformer.network import Network, cost_terms
 from ringserve.jit.matrices import packed
-from ringserve.jit.vectors import WIDTH
+from ringserve.jit.vectors import WIDTH, aligned
 from ringserve.runtime.onnx_nodes import Layer, read_layers
 
 TOLERANCE = 1e-4
@@ -39,26 +40,21 @@ class CompiledNetwork:
     weights: Weights
     parameters: int
 
-    def cost(self, rows: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Roughly the microseconds of one core for samples with this many hits and tiles."""
-        return _SHARE_OF_COST * network_cost(self.parameters, rows) + _CALL_COST
+    @property
+    def cost_terms(self) -> CostTerms:
+        _, each_row, each_pair = cost_terms(self.parameters)
+        return _CALL_COST, _SHARE_OF_COST * each_row, _SHARE_OF_COST * each_pair
 
     def logits(self, selection: Selection, tile_counts: Ints) -> Floats:
         """The network's output for each selected hit."""
-        logits = np.empty((len(selection.rows), len(CLASSES)), np.float32)
-        hit = tile = 0
-        for hits, tiles in zip(selection.counts.tolist(), tile_counts.tolist(), strict=True):
-            if hits:
-                own, cluster = slice(hit, hit + hits), selection.tiles[tile : tile + tiles]
-                features, weights = selection.features[own], selection.weights[own]
-                transform(self.weights, features, weights, cluster, logits[own])
-            hit, tile = hit + hits, tile + tiles
-        return logits
+        hits = selection.features, selection.weights, selection.counts
+        tiles = selection.tiles, read_only(tile_counts)
+        return transform(self.weights[:], hits, tiles, len(CLASSES))
 
 
 def compile_network(graph: bytes, network: Network, selector: Selector) -> CompiledNetwork | None:
     """The kernel for ``graph``, if that has the form it evaluates and gives the same answers."""
-    hits, tiles = np.array(_PROBES).T
+    hits, tiles = np.array(_PROBES).T.copy()
     rng = np.random.default_rng(0)
     probes = Selection(
         np.arange(hits.sum()),
@@ -136,8 +132,15 @@ def _folded(layers: Iterator[Affine], encoders: int, decoders: int) -> Weights:
         attention(tile_norm)
         feed()
     head = packed(*_then(next(layers), next(layers)))
-    stacks = np.array(attentions), np.array(entries), np.array(exits)
-    return Weights(tile_entry, hit_entry, hit_exit, *stacks, head, encoders)
+    matrices = tile_entry, hit_entry, hit_exit, attentions, entries, exits, head
+    return Weights._make([*map(_on_cache_lines, matrices), encoders])
+
+
+def _on_cache_lines(matrices: ArrayLike) -> Floats:
+    given = np.asarray(matrices, np.float32)
+    copy = aligned(given.size // WIDTH).reshape(given.shape)
+    copy[...] = given
+    return copy
 
 
 def _then(first: Affine, second: Affine, scale: float = 1.0) -> Affine:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ringserve.batch import Arrays, Floats, Ints
+from ringserve.detectors.meg2.crowding import CostTerms
 from ringserve.detectors.meg2.padding import Padder, zero_feeds
 from ringserve.detectors.meg2.selection import Selection
 from ringserve.detectors.meg2.selector import Selector
@@ -42,9 +42,9 @@ class Network:
             padder.unpad(self.engine.run(padder.feeds(samples))[0], samples, logits)
         return logits
 
-    def cost(self, rows: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Roughly the microseconds of one core for samples with this many hits and tiles."""
-        return network_cost(self.parameters, rows) + CALL_COST
+    @property
+    def cost_terms(self) -> CostTerms:
+        return cost_terms(self.parameters)
 
     def groups(self, hits: list[int], tiles: list[int]) -> Iterator[list[int]]:
         """The samples that have hits, longest first, in groups that each make one call.
@@ -73,13 +73,20 @@ class Network:
             yield group
 
 
-def network_cost[Rows: (float, NDArray[np.float64])](parameters: int, rows: Rows) -> Rows:
-    """Roughly the microseconds of one core for a sample with this many hits and tiles.
+def cost_terms(parameters: int) -> CostTerms:
+    """What a network of this size costs in an engine.
 
     A row meets each parameter once. Attention grows with the pairs of rows and with the width,
     for which the root of the parameters stands in, so that a user's network needs no description.
     """
-    return rows * (2 * parameters + 3 * math.sqrt(parameters) * rows) / _OPERATIONS_A_MICROSECOND
+    each_row, each_pair = 2 * parameters, 3 * math.sqrt(parameters)
+    return CALL_COST, each_row / _OPERATIONS_A_MICROSECOND, each_pair / _OPERATIONS_A_MICROSECOND
+
+
+def network_cost(parameters: int, rows: float) -> float:
+    """Roughly the microseconds of one core for a sample with this many hits and tiles."""
+    _, each_row, each_pair = cost_terms(parameters)
+    return rows * (each_row + each_pair * rows)
 
 
 def device_lengths(longest: int) -> tuple[int, ...]:

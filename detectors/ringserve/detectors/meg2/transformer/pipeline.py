@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.batch import UNLIMITED, Arrays, Batch, Floats
-from ringserve.detectors.meg2.crowding import PASSED, expected_work
+from ringserve.detectors.meg2.crowding import PASSED, sample_costs
 from ringserve.detectors.meg2.features import USUAL_HITS
 from ringserve.detectors.meg2.first_stage import MAX_SURVIVORS
 from ringserve.detectors.meg2.selection import Selection
 from ringserve.detectors.meg2.signature import MAX_HITS, SIGNATURE
-from ringserve.detectors.meg2.transformer.answers import keep, probabilities_of
+from ringserve.detectors.meg2.transformer.answers import probabilities_and_mask
 from ringserve.detectors.meg2.transformer.compiled import CompiledNetwork, compile_network
 from ringserve.detectors.meg2.transformer.network import (
     Network,
@@ -25,8 +25,6 @@ from ringserve.runtime.bundle import Bundle
 from ringserve.runtime.engines import Placement
 from ringserve.runtime.pipeline import Pipeline, Trace
 
-# In microseconds: a hit's own features, and in each round a hit and a pair of neighbours.
-_FEATURE_COST, _ROUND_COST, _PAIR_COST = 0.1, 0.1, 0.03
 _SAMPLES_A_DEVICE_BATCH = 32
 
 
@@ -41,11 +39,11 @@ class Meg2Pipeline(Pipeline):
         self.settings = bundle.settings(BundleSettings)
         self.signature, self.bundle_format = self.settings.signature(), self.settings.format
         self.selector = read_selector(bundle)
-        self._rounds, parameters = len(self.selector.stage.cuts), self.settings.parameters
-        usual = network_cost(parameters, (PASSED if self._rounds else 1.0) * USUAL_HITS)
+        rounds, parameters = len(self.selector.stage.cuts), self.settings.parameters
+        usual = network_cost(parameters, (PASSED if rounds else 1.0) * USUAL_HITS)
         self.network: Network | CompiledNetwork
         if self.offloads(usual):
-            longest = min(MAX_SURVIVORS if self._rounds else MAX_HITS, self.settings.max_hits)
+            longest = min(MAX_SURVIVORS if rounds else MAX_HITS, self.settings.max_hits)
             lengths = device_lengths(longest)
             engine = self.device_engine(NETWORK, shape_buckets(self.selector, lengths))
             self.network = Network(engine, parameters, lengths)
@@ -54,22 +52,15 @@ class Meg2Pipeline(Pipeline):
             self.network = Network(self.engine(NETWORK), parameters)
             if compiled := compile_network(bundle.read(NETWORK), self.network, self.selector):
                 self.network, self.runs_on[NETWORK] = compiled, "kernel"
+        wires = self.selector.detector.wires_per_layer, self.selector.detector.live_wires
+        self._cost_constants = wires, rounds, self.network.cost_terms
 
     def check(self, batch: Batch) -> None:
         self.selector.detector.check_wires(batch.arrays["hits"])
 
     def cost(self, batch: Batch) -> NDArray[np.float64]:
-        hits, tiles, detector = (
-            batch.counts["hits"],
-            batch.counts["cluster"],
-            self.selector.detector,
-        )
-        if not self._rounds:
-            return self.network.cost(np.add(hits, tiles, dtype=np.float64)) + _FEATURE_COST * hits
-        wires = detector.wires_per_layer, detector.live_wires
-        passed, pairs = expected_work(*wires, batch.arrays["hits"], hits)
-        first_stage = (_FEATURE_COST + self._rounds * _ROUND_COST) * hits
-        return self.network.cost(passed + tiles) + first_stage + self._rounds * _PAIR_COST * pairs
+        hits, counts = batch.arrays["hits"], batch.counts
+        return sample_costs(*self._cost_constants, hits, counts["hits"], counts["cluster"])
 
     def compute(self, batch: Batch, trace: Trace) -> Arrays:
         selection = self.select(batch)
@@ -96,7 +87,6 @@ class Meg2Pipeline(Pipeline):
 
     def finish(self, batch: Batch, selection: Selection, outputs: Floats) -> Arrays:
         """All that comes after the network, given its ``outputs`` for the selected hits."""
-        probabilities = probabilities_of(selection, self.selector.conventions.logits(outputs))
         thresholds = self.settings.thresholds
         z_resolution = batch.conditions[:, 0] if thresholds.by_z_resolution else None
         cuts = thresholds.at(batch.options["efficiency"], selection.in_window, z_resolution)
@@ -104,5 +94,7 @@ class Meg2Pipeline(Pipeline):
             # A hit that was dropped only for lack of room has not been judged, so it is kept.
             lowest = 1 / (1 + math.exp(-self.selector.stage.cuts.min()))
             cuts[crowded] = np.minimum(cuts[crowded], lowest)
-        mask = keep(probabilities, batch.counts["hits"], cuts)
+        logits = self.selector.conventions.logits(outputs)
+        scores = selection.log_odds, selection.rows, selection.weights, logits
+        probabilities, mask = probabilities_and_mask(scores, batch.counts["hits"], cuts)
         return {"probabilities": probabilities, "mask": mask}

@@ -1,5 +1,6 @@
 """Where the mask cuts, for each signal efficiency that a request may ask for."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ringserve.batch import BundleError, Floats, Ints
+from ringserve.jit.kernels import exact_kernel
 
 Doubles = NDArray[np.float64]
 
@@ -61,19 +63,19 @@ class Thresholds:
         return np.array(resolutions), np.array([lv.probabilities for lv in self.by_z_resolution])
 
     def at(
-        self, efficiency: Floats, hits: Ints | int = 0, z_resolution: Doubles | None = None
+        self, efficiency: Floats, hits: Ints | None = None, z_resolution: Doubles | None = None
     ) -> Doubles:
         """The threshold of each sample, given how many hits it has in the time window.
 
-        ``z_resolution`` is NaN for a sample that does not state it.
+        ``z_resolution`` is NaN for a sample that does not state it. One efficiency may do for all.
         """
         cut = np.interp(efficiency, *self._table)
-        if z_resolution is not None and not (unknown := np.isnan(z_resolution)).all():
-            cut[~unknown] = self._between_levels(efficiency[~unknown], z_resolution[~unknown])
-        factor = np.maximum(hits / self.usual_hits, 1.0) ** self.easing
-        if self.most_hits:
-            factor *= np.maximum(hits / self.most_hits, 1.0) ** _FURTHER_EASING
-        return np.asarray(cut / (cut + (1 - cut) * factor))
+        if z_resolution is not None and np.count_nonzero(known := np.isfinite(z_resolution)):
+            cut[known] = self._between_levels(efficiency[known], z_resolution[known])
+        if hits is None:
+            return cut
+        most_hits = float(self.most_hits or math.inf)
+        return _eased(cut, hits, float(self.usual_hits), float(self.easing), most_hits)
 
     def _between_levels(self, efficiency: Floats, z_resolution: Doubles) -> Doubles:
         """The weighted geometric mean of the two nearest levels' thresholds."""
@@ -82,6 +84,17 @@ class Thresholds:
         numbers = np.arange(len(resolutions))
         nearness = 1 - np.abs(np.interp(z_resolution, resolutions, numbers) - numbers[:, None])
         return np.asarray((cuts ** np.maximum(nearness, 0)).prod(axis=0))
+
+
+@exact_kernel
+def _eased(cuts: Doubles, hits: Ints, usual: float, easing: float, most: float) -> Doubles:
+    eased = np.empty(len(hits))
+    for sample in range(len(hits)):
+        cut = cuts[min(sample, len(cuts) - 1)]
+        factor = max(hits[sample] / usual, 1.0) ** easing
+        factor *= max(hits[sample] / most, 1.0) ** _FURTHER_EASING
+        eased[sample] = cut / (cut + (1 - cut) * factor)
+    return eased
 
 
 def _rising(values: tuple[float, ...]) -> bool:
