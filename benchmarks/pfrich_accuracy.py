@@ -11,7 +11,7 @@ import numpy as np
 
 from ringserve.analysis import merit
 from ringserve.analysis.files import read_events
-from ringserve.batch import UNLIMITED, Floats, Ints
+from ringserve.batch import UNLIMITED, Batch, Floats, Ints
 from ringserve.bench.table import table
 from ringserve.client import Client
 from ringserve.detectors.pfrich.features import ETA, MOMENTUM
@@ -23,6 +23,7 @@ from ringserve.server.launch import ServerProcess
 
 MOMENTUM_BINS = list(pairwise((1, 2, 3, 4, 5, 6.5, 7.5, 9, 10, 11, 12)))
 ETA_BINS = list(pairwise((-3.5, -3.0, -2.5, -2.0, -1.5)))
+TAILS = (2, 4, 6, 8, 10)
 
 
 def identification(probabilities: Floats, pdg: Ints, features: Floats) -> dict[str, float]:
@@ -50,6 +51,34 @@ def separation(scores: Floats, truth: Ints, momentum: Floats) -> list[float]:
     return [merit.separation_power(scores[rows], truth[rows], 0, 1) for rows in bins]
 
 
+def served(name: str, batch: Batch, models: Path | None) -> Floats:
+    options = ["--only", name, *(["--models", models] if models else [])]
+    with ServerProcess(*options) as server, Client(server.address) as client:
+        replies = [
+            client.identify(
+                name,
+                hits=part.arrays["hits"],
+                tracks=part.arrays["tracks"],
+                hit_counts=part.counts["hits"],
+                track_counts=part.counts["tracks"],
+            )
+            for part in batch.cut([*range(0, batch.events, 256), batch.events])
+        ]
+    return np.concatenate([reply.probabilities for reply in replies])
+
+
+def tails(answers: dict[str, Floats], pdg: Ints) -> list[tuple[object, ...]]:
+    """True DLLs put at most a share exp(-x) of a species under -x."""
+    rows: list[tuple[object, ...]] = [("Tracks with a DLL under", *(-x for x in TAILS))]
+    for true, other in (("K", "pi"), ("pi", "K")):
+        own = merit.species_index(pdg, (true,)) == 0
+        rows.append((f"{true} against {other}, at most", *(own.sum() * np.exp(-x) for x in TAILS)))
+        for name, scores in answers.items():
+            dll = np.log(scores[own, SPECIES.index(true)] / scores[own, SPECIES.index(other)])
+            rows.append((f"  {name}", *(np.count_nonzero(dll < -x) for x in TAILS)))
+    return rows
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", nargs="?", type=Path, help="labelled events (default: simulate)")
@@ -61,26 +90,19 @@ def main() -> None:
         read_events(args.file, model.signature, truth=True) if args.file else simulate(40_000, 1)
     )
     pdg = events.pop("pdg")
-    options = ["--only", "pfrich", *(["--models", args.models] if args.models else [])]
-    with ServerProcess(*options) as server, Client(server.address) as client:
-        batch = model.admit(events, UNLIMITED)
-        replies = [
-            client.identify(
-                "pfrich",
-                hits=part.arrays["hits"],
-                tracks=part.arrays["tracks"],
-                hit_counts=part.counts["hits"],
-                track_counts=part.counts["tracks"],
-            )
-            for part in batch.cut([*range(0, batch.events, 256), batch.events])
-        ]
-    served = np.concatenate([reply.probabilities for reply in replies])
+    batch = model.admit(events, UNLIMITED)
+    answers = {
+        "pfrich": served("pfrich", batch, args.models),
+        "likelihood": served("pfrich_likelihood", batch, None),
+    }
     features = model.features(fit_start_time=model.safeguards.fit_start_time, **events)
-    answers = {"served": served, "likelihood": features.posteriors()}
 
     figures = [identification(scores, pdg, features.table) for scores in answers.values()]
     rows = [(name, *(100 * float(each[name]) for each in figures)) for name in figures[0]]
     print(table([(f"{len(pdg):,} tracks, in %", *answers), *rows]), "\n")
+
+    print(table(tails(answers, pdg)))
+    print(f"The least probability is {min(each.min() for each in answers.values()):.1g}\n")
 
     sigmas: list[tuple[object, ...]] = [
         ("Separation in sigma, by GeV", *(f"{low}-{high}" for low, high in MOMENTUM_BINS))
@@ -93,7 +115,7 @@ def main() -> None:
         for name, scores in by_model.items():
             by_momentum = separation(scores, truth, features.table[:, MOMENTUM])
             sigmas.append((f"{'/'.join(pair)}, {name}", *by_momentum))
-    print(table(sigmas), "\nThe design goal for pi/K is 3 sigma at 7 GeV.")
+    print(table(sigmas))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from ringserve.analysis import merit
-from ringserve.batch import Arrays
+from ringserve.batch import Arrays, Status
 from ringserve.bench.table import table
 from ringserve.bench.workload import requests_of
 from ringserve.cli.main import main as ringserve
@@ -36,6 +36,7 @@ CASES: dict[str, tuple[Settings, dict[str, float]]] = {
     "nominal": (Settings(), {}),
     "times 0.3 ns late": (Settings(Detector(start_time=0.3)), {}),
     "times 5 ns early": (Settings(Detector(start_time=-5)), {}),
+    "times 5 ns late": (Settings(Detector(start_time=5)), {}),
     "start spread by 0.4 ns": (Settings(start_time_spread=0.4), {}),
     "index 0.002 lower": with_index(1.0385),
     "index 0.002 higher": with_index(1.0425),
@@ -50,6 +51,28 @@ def accuracy(client: Client, model: str, events: Arrays, conditions: dict[str, f
     probabilities = np.concatenate([reply["probabilities"] for reply in replies])
     truth = merit.species_index(events["pdg"][: len(probabilities)], SPECIES)
     return 100 * merit.accuracy(merit.confusion(probabilities, truth))
+
+
+def flagged(client: Client) -> list[tuple[object, ...]]:
+    """The share of tracks with status 4, in events that are sound and in others that are not."""
+    rows: list[tuple[object, ...]] = [
+        ("Status 4, %", "sound", "times in ps", "no hits", "x and y swapped", "another event's")
+    ]
+    for particles, count in ((1, 5000), (12, 400), (30, 150)):
+        events = simulate(count, 3, Settings(extra_particles=particles - 1))
+        (sound,) = requests_of("pfrich", events, count)
+        hits, counts = sound["hits"], sound["hit_counts"]
+        changes: list[Arrays] = [
+            {},
+            {"hits": hits * [1, 1, 1000]},
+            {"hits": hits[:0], "hit_counts": 0 * counts},
+            {"hits": hits[:, [1, 0, 2]]},
+            {"hits": np.roll(hits, counts[-1], axis=0), "hit_counts": np.roll(counts, 1)},
+        ]
+        replies = (client.run("pfrich_likelihood", **sound | change) for change in changes)
+        rates = (100 * np.mean(each["status"] == Status.MISMATCHED_LIGHT) for each in replies)
+        rows.append((f"{particles} particle(s) an event", *rates))
+    return rows
 
 
 def main() -> None:
@@ -77,7 +100,8 @@ def main() -> None:
                 told = accuracy(client, "pfrich", events, stated) if stated else ""
                 likelihood = accuracy(client, "pfrich_likelihood", events, stated)
                 rows.append((case, untold, told, calibrated, likelihood))
-    print(table(rows), "\nThe likelihood is told what there is to tell.")
+            print(table(rows), "\nThe likelihood is told what there is to tell.\n")
+            print(table(flagged(client)))
 
 
 if __name__ == "__main__":
