@@ -1,7 +1,7 @@
 """ringserve beside real Triton, on the same cores, in turn, on 127.0.0.1.
 
-The first run installs Triton and perf_analyzer under .cache/. It needs x86-64 Linux, and
-ringserve's cpu, train and dev extras.
+The first run installs Triton and perf_analyzer under .cache/. It needs x86-64 Linux, ringserve's
+cpu, train and dev extras, and Python 3.12, the newest that this Triton's Python back end takes.
 """
 
 import argparse

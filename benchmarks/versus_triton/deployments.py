@@ -17,7 +17,7 @@ from ringserve.detectors.rich1.yolo.export.bundle import networks_of
 from ringserve.detectors.rich1.yolo.export.graphs import plain_graph
 from ringserve.detectors.rich1.yolo.pipeline import YoloPipeline
 from ringserve.runtime import Trace
-from versus_triton.server import Model, Tensors, Tuning
+from versus_triton.server import HostedModel, Tensors, Tuning
 
 Remote = Callable[[str, Arrays], Awaitable[Floats]]
 """From the name of a graph in Triton, and its inputs, to its output."""
@@ -25,7 +25,7 @@ Remote = Callable[[str, Arrays], Awaitable[Floats]]
 
 @dataclass(frozen=True)
 class Deployment:
-    models: dict[str, Model]
+    models: dict[str, HostedModel]
     answer: Callable[[Remote, Arrays], Awaitable[Arrays]]
     """What the client does with a request."""
     tunings: Sequence[Tuning]
@@ -105,10 +105,10 @@ def meg2(pipeline: Meg2Pipeline) -> Deployment:
     return Deployment({"transformer": _model(graph)}, answer, tunings, (1,))
 
 
-def _model(model: onnx.ModelProto) -> Model:
+def _model(model: onnx.ModelProto) -> HostedModel:
     def tensors(values: Sequence[onnx.ValueInfoProto]) -> Tensors:
         shapes = {value.name: value.type.tensor_type.shape.dim[1:] for value in values}
         return {n: ("float32", [d.dim_value or -1 for d in dims]) for n, dims in shapes.items()}
 
     inputs, outputs = tensors(model.graph.input), tensors(model.graph.output)
-    return Model("graph", inputs, outputs, files={"model.onnx": model.SerializeToString()})
+    return HostedModel("graph", inputs, outputs, files={"model.onnx": model.SerializeToString()})

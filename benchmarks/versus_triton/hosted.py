@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,7 @@ from ringserve.server.launch import ServerProcess
 from versus_triton.analyzer import AnalyzerError, perf_analyzer
 from versus_triton.clients import Infer, triton_clients
 from versus_triton.contest import Call, Contest, Row, Trial, checked, closed_loop
-from versus_triton.server import Model, Triton, Tuning, triton_server
+from versus_triton.server import HostedModel, Triton, Tuning, triton_server
 
 _Analyze = Callable[[str, int, float], dict[str, str]]
 """perf_analyzer on one set-up, given its mode, its concurrency and the seconds."""
@@ -124,7 +124,7 @@ async def analyzed(
     kind: str,
     in_flight: int,
     goal: float,
-    *sides: dict[str, _Analyze],
+    *sides: Mapping[str, _Analyze],
 ) -> Row:
     """The median latency of a lone request, or the throughput of many."""
     alone = in_flight == 1
@@ -133,7 +133,7 @@ async def analyzed(
     async def trial(analyze: _Analyze, mode: str, seconds: float) -> float:
         return float(analyze(mode, in_flight, seconds)[column])
 
-    def trials(side: dict[str, _Analyze]) -> dict[str, Trial]:
+    def trials(side: Mapping[str, _Analyze]) -> dict[str, Trial]:
         return {f"{s}, {m}": partial(trial, run, m) for s, run in side.items() for m in KINDS[kind]}
 
     ours, theirs = await contest.decide(*map(trials, sides), lower_wins=alone)
@@ -146,7 +146,7 @@ def _servers(
     contest: Contest, pipeline: Pipeline, tunings: Sequence[Tuning]
 ) -> Iterator[tuple[str, Triton]]:
     """ringserve's address, and Triton."""
-    model = Model(
+    model = HostedModel(
         "pipeline",
         {spec.name: ("float32", (-1, len(spec.columns))) for spec in pipeline.signature.inputs},
         {out.name: (out.dtype, out.shape(-1)) for out in pipeline.signature.outputs},

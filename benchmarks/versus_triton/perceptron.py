@@ -17,10 +17,10 @@ from versus_triton.analyzer import perf_analyzer
 from versus_triton.clients import Infer, triton_clients
 from versus_triton.contest import Call, Contest, Row, checked
 from versus_triton.hosted import BATCHED, KINDS, PROMPT, analyzed, on_triton
-from versus_triton.server import Model, triton_server
+from versus_triton.server import HostedModel, triton_server
 
 NAME = "perceptron"
-_WIDTHS = (16, 64, 64, 5)
+WIDTHS = (16, 64, 64, 5)
 _GRAPH = """
 <ir_version: 9, opset_import: ["": 18]>
 perceptron (float[N, 16] features) => (float[N, 5] probabilities) {
@@ -35,7 +35,7 @@ perceptron (float[N, 16] features) => (float[N, 5] probabilities) {
 
 def graph() -> bytes:
     model, rng = onnx.parser.parse_model(_GRAPH), np.random.default_rng(0)
-    for layer, shape in enumerate(pairwise(_WIDTHS)):
+    for layer, shape in enumerate(pairwise(WIDTHS)):
         for name, size in ((f"w{layer}", shape), (f"b{layer}", shape[1:])):
             values = rng.normal(0, 0.2, size).astype(np.float32)
             model.graph.initializer.append(numpy_helper.from_array(values, name))
@@ -54,10 +54,10 @@ async def _ask(infer: Infer, model: str, request: Arrays) -> Arrays:
 
 async def plain_model(contest: Contest) -> list[Row]:
     """One row a request."""
-    rows = np.random.default_rng(1).normal(size=(16, 1, _WIDTHS[0])).astype(np.float32)
+    rows = np.random.default_rng(1).normal(size=(16, 1, WIDTHS[0])).astype(np.float32)
     requests = [{"features": row} for row in rows]
-    tensors = {"features": ("float32", _WIDTHS[:1])}, {"probabilities": ("float32", _WIDTHS[-1:])}
-    model = Model("graph", *tensors, files={"model.onnx": graph()})
+    tensors = {"features": ("float32", WIDTHS[:1])}, {"probabilities": ("float32", WIDTHS[-1:])}
+    model = HostedModel("graph", *tensors, files={"model.onnx": graph()})
     tunings = list(dict.fromkeys(PROMPT + BATCHED))
     with TemporaryDirectory() as folder:
         write_repository(models := Path(folder, "models"))

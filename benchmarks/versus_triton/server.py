@@ -46,7 +46,7 @@ class Tuning:
 
 
 @dataclass(frozen=True)
-class Model:
+class HostedModel:
     """A model of the Python back end."""
 
     backend: str
@@ -124,7 +124,7 @@ class Triton:
 
 @contextmanager
 def triton_server(
-    models: Mapping[str, Model], tunings: Sequence[Tuning], prefix: Sequence[str]
+    models: Mapping[str, HostedModel], tunings: Sequence[Tuning], prefix: Sequence[str]
 ) -> Iterator[Triton]:
     """A running Triton that has each model under each tuning, as ``NAME_KEY``."""
     with TemporaryDirectory() as folder:
