@@ -114,18 +114,20 @@ def command_seconds(
 
 
 @contextmanager
-def stopwatch(seconds: float, *options: object) -> Iterator[Callable[..., list[list[object]]]]:
+def stopwatch(
+    seconds: float, *options: object
+) -> Iterator[Callable[..., Sequence[Sequence[object]]]]:
     """Starts a server with ``options``, and gives a function that times one of its models."""
 
     def rows(
         pipeline: Pipeline, size: str, arrays: list[Arrays], stated: Conditions = None
-    ) -> list[list[object]]:
-        name, contenders = pipeline.bundle.name, {}
+    ) -> Sequence[Sequence[object]]:
+        name = pipeline.bundle.name
+        contenders: dict[str, Callable[[], object]] = {}
         variants = {"": None} | ({"yes": stated} if stated else {})
         for label, conditions in variants.items():
-            requests = [
-                each | ({"conditions": conditions} if conditions else {}) for each in arrays
-            ]
+            extra: Request = {"conditions": conditions} if conditions else {}
+            requests = [extra | each for each in arrays]
             unary = pipeline.run, partial(client.run, name), partial(triton_infer, theirs, name)
             ways = [in_turn([partial(call, **each) for each in requests]) for call in unary]
             ways += [

@@ -10,8 +10,11 @@ from pathlib import Path
 
 VERSION = "2.51"
 # The first holds the server and the second perf_analyzer. The server's Python stub needs NumPy 1.
-_WHEELS = ("nvidia-pytriton==0.7.0", f"tritonclient=={VERSION}.0", "numpy==1.26.4")
+_WHEELS = ("nvidia-pytriton==0.7.0", f"tritonclient=={VERSION}.0")
+_STUB_WHEELS = ("numpy==1.26.4",)
 _PYTHON = sysconfig.get_python_version()
+SERVES_PYTHON = _PYTHON == "3.12"
+"""Whether the server has a stub for this Python. perf_analyzer works under any."""
 
 ROOT = Path(__file__).resolve().parents[2] / ".cache" / f"triton-{VERSION}-python{_PYTHON}"
 _PACKAGES = ROOT / "lib" / f"python{_PYTHON}" / "site-packages"
@@ -36,9 +39,11 @@ def _download() -> None:
     print(f"Installing Triton {VERSION} in {ROOT}", file=sys.stderr)
     venv.create(ROOT, clear=True, symlinks=True, with_pip=True)
     pip = [str(ROOT / "bin" / "python"), "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*pip, "install", "--no-deps", "--no-compile", *_WHEELS], check=True)
-    stub = _SERVER / "python_backend_stubs" / _PYTHON / "triton_python_backend_stub"
-    shutil.copy(stub, BACKENDS / "python")
+    wheels = _WHEELS + _STUB_WHEELS * SERVES_PYTHON
+    subprocess.run([*pip, "install", "--no-deps", "--no-compile", *wheels], check=True)
+    if SERVES_PYTHON:
+        stub = _SERVER / "python_backend_stubs" / _PYTHON / "triton_python_backend_stub"
+        shutil.copy(stub, BACKENDS / "python")
     # perf_analyzer needs these two, which the server's wheel carries under other names.
     for pattern, name in (("libb64-*", "libb64.so.0d"), ("libcudart-*", "libcudart.so.12")):
         (_LIBRARIES / name).symlink_to(next(_LIBRARIES.glob(pattern)).name)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class Case:
     """A bundle on the CPU, with requests that differ from each other and its answers to them."""
 
     on_cpu: Pipeline
-    requests: list[Arrays]
+    requests: list[dict[str, Any]]
     expected: list[Floats]
 
     @classmethod

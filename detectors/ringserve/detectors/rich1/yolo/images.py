@@ -138,7 +138,8 @@ def _rescaled(images: Floats, recipe: Recipe) -> Floats:
     if recipe.pixels == "log":
         np.log1p(images, out=images)
     elif recipe.pixels in ("peak", "sum"):
-        norms = (np.max if recipe.pixels == "peak" else np.sum)(images, (2, 3), keepdims=True)
+        join = np.maximum if recipe.pixels == "peak" else np.add
+        norms = join.reduce(images, (2, 3), keepdims=True)
         np.divide(images, norms, out=images, where=norms > 0)
     if recipe.ceiling is not None:
         np.minimum(images, recipe.ceiling, out=images)
