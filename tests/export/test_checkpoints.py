@@ -2,6 +2,8 @@
 
 import argparse
 import collections
+import dataclasses
+import functools
 import pathlib
 import subprocess
 import sys
@@ -17,6 +19,11 @@ from ringserve.export.user_module import build, load_into
 
 class AttributeDict(dict):
     """As Lightning keeps its hyperparameters."""
+
+
+@dataclasses.dataclass(slots=True)
+class Schedule:
+    steps: int = 3
 
 
 class Touch:
@@ -45,7 +52,8 @@ BESIDE = {
     "means": np.arange(3.0),
     "random": np.random.default_rng(0),
     "args": argparse.Namespace(rate=0.1, data=pathlib.Path("data")),
-    "hyper_parameters": AttributeDict(width=3),
+    "hyper_parameters": AttributeDict(width=3, optimizer=functools.partial(torch.optim.Adam)),
+    "schedule": Schedule(),
     "history": collections.defaultdict(list, loss=collections.deque([1.0, 0.5])),
     "optimizer": {"state": {0: {"step": torch.tensor(1.0)}}},
 }

@@ -31,12 +31,25 @@ class _Ignored:
     def __setstate__(self, state: Any) -> None: ...
 
 
+class _Attributes(dict[str, Any]):
+    """Skips a state that is no dict, such as a partial function's or that of a class with slots."""
+
+    def update(self, state: Any = (), /, **more: Any) -> None:
+        super().update(state if isinstance(state, dict) else {}, **more)
+
+
+def _empty_object() -> OrderedDict[Any, Any]:
+    empty: OrderedDict[Any, Any] = OrderedDict()
+    empty.__dict__ = _Attributes()
+    return empty
+
+
 def inert(name: str) -> type:
     """A harmless class that takes what a pickle does to the class or function ``name``."""
     if name.startswith("numpy"):
         return _Ignored
     # Torch appends only to a true list, and sets both items and attributes only on this dict.
-    empty = list if name == "collections.deque" else OrderedDict
+    empty = list if name == "collections.deque" else _empty_object
     return type("Empty", (), {"__new__": lambda *arguments: empty()})
 
 
@@ -71,7 +84,10 @@ def read_state(path: Path) -> State:
     file, _, key = (str(path), "", "") if path.is_file() else str(path).rpartition(":")
     if not Path(file).is_file():
         raise UsageError(f"{path} is not a file")
-    problem = f"{file} is not a state_dict; write it with torch.save(module.state_dict(), FILE)"
+    problem = (
+        f"{file} is not a state_dict that torch can read without running code; write it with "
+        "torch.save(module.state_dict(), FILE) and no other arguments"
+    )
     try:
         stored = unpickle(Path(file))
     except UsageError as error:

@@ -154,5 +154,8 @@ def _trial(folder: Path, settings: Settings) -> str:
     )
     text = f"Accuracy on {whose} tracks: {trees:.0%}; likelihood: {likelihood:.0%}"
     if trees < (likelihood + 1 / len(settings.species)) / 2:
-        text += "\nThat is low: check --features, --species, and the image's and detector's options"
+        suspects = "--features, --species, and the image's and detector's options"
+        if settings.expect.expect:
+            suspects = f"the detector's options, and that your columns are {', '.join(SPECIES)}"
+        text += f"\nThat is low: check {suspects}"
     return text
