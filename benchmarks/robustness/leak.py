@@ -10,8 +10,10 @@ from typing import Any
 import grpc
 import uvloop
 
+from ringserve.bench.channel import Channel
 from ringserve.bench.protocols import Target
 from ringserve.bench.script import is_short, memory_mb, verdict
+from ringserve.bench.senders import Send, unary_sender
 from ringserve.bench.workload import ring_requests, usual_requests
 from ringserve.server.launch import ServerProcess
 from ringserve.server.scrape import scrape
@@ -21,8 +23,23 @@ STEPS = 10
 MOST_GROWTH = 0.05
 
 
+async def answered(send: Send) -> None:
+    status = asyncio.get_running_loop().create_future()
+    send(lambda name, _: status.set_result(name))
+    if await status != "OK":
+        raise SystemExit(f"a call ended with {status.result()}")
+
+
 async def send(address: str, targets: list[Target], count: int) -> int:
-    """Returns how many calls were cancelled before their end."""
+    """Returns how many calls were cancelled before their end.
+
+    Those go through grpcio, and the rest through the load generator's much faster client.
+    """
+    await (fast := Channel(address, None)).connect()
+    senders = [
+        [unary_sender(fast, each, fast.headers(each.wire.unary, None, s)) for s in (None, 60)]
+        for each in targets
+    ]
     numbers, cancelled = iter(range(count)), []
     channel: Any
     async with grpc.aio.insecure_channel(address) as channel:
@@ -31,10 +48,10 @@ async def send(address: str, targets: list[Target], count: int) -> int:
         async def caller() -> None:
             for number in numbers:
                 target = targets[turn := number // 10 % len(targets)]
-                request = target.requests[number % len(target.requests)]
                 if number % 10:
-                    await unary[turn](request, timeout=60 if number % 2 else None)
+                    await answered(senders[turn][number % 2])
                     continue
+                request = target.requests[number % len(target.requests)]
                 # Some are streams, left with replies unread; all go at a varying moment.
                 if number % 70:
                     call = unary[turn](request)
@@ -44,6 +61,7 @@ async def send(address: str, targets: list[Target], count: int) -> int:
                 cancelled.append(call.cancel())
 
         await asyncio.gather(*(caller() for _ in range(CALLERS)))
+    fast.close()
     return sum(cancelled)
 
 
