@@ -47,7 +47,7 @@ def next_batch(queue, now=0.0):
 
 def batches(queue):
     found = list(iter(lambda: next_batch(queue), []))
-    assert (queue.depth, queue.rows, queue.nbytes, queue.cost) == (0, 0, 0, 0)
+    assert (queue.depth, queue.jobs(), queue.cost) == (0, [], 0)
     return found
 
 

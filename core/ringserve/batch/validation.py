@@ -61,11 +61,12 @@ def validate(
     if signature.time_origin:
         arrays = rebased(signature, given, arrays, counts)
 
-    options = {o.name: _option(o, given.get(o.name), events) for o in signature.options}
+    options = {}
+    for option in signature.options:
+        options[option.name] = _option(option, given.get(option.name), events)
     conditions = _conditions(signature, given.get("conditions"), events)
-    return Batch(
-        events, arrays, counts, options, conditions, _flag("details", given.get("details"))
-    )
+    details = "details" in given and _flag("details", given["details"])
+    return Batch(events, arrays, counts, options, conditions, details)
 
 
 def _with_rows_and_counts(given: Mapping[str, Any], spec: Input, ragged: Ragged) -> dict[str, Any]:

@@ -38,7 +38,7 @@ class Job:
         caller: Hashable,
         done: Callable[[Outcome], None],
     ) -> None:
-        self.arrived = 0.0
+        self.batch, self.arrived = batch, 0.0
         self.queued = False
         self.came_first = False
         """Whether nothing was ahead of it. It then runs whatever the forecast."""
@@ -55,11 +55,6 @@ class Job:
             self.cost, self._parts = sum(self.costs), batch.cut(edges)
         self.deadline, self.rank, self.group = deadline, rank_of(priority), batch.group
         self.turn: Turn = caller, len(self.costs) > 1
-        rows = nbytes = 0
-        for array in batch.arrays.values():
-            rows += len(array)
-            nbytes += array.nbytes
-        self.rows, self.nbytes = rows, nbytes
         self.done: Callable[[Outcome], None] | None = done
         self._answers: dict[int, Answer] = {}
 

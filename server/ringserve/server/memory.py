@@ -53,11 +53,14 @@ class Lease:
 
     __slots__ = ("_held", "awaited", "nbytes", "share")
 
-    def __init__(self) -> None:
-        self.nbytes = self._held = 0
+    def __init__(self, share: Share | None = None, nbytes: int = 0) -> None:
+        """With a ``share``, for a message that has come already and so cannot wait."""
+        self.nbytes = self._held = nbytes + _CALL_BYTES if share else 0
         """What it holds, or is waiting for."""
-        self.share: Share | None = None
+        self.share = share
         self.awaited: Share | None = None
+        if share:
+            share.used += self.nbytes
 
     def move(self, share: Share, nbytes: int, force: bool = False) -> asyncio.Future[None] | None:
         """Exchange what it holds for ``nbytes`` of ``share``. A future means that it must wait."""

@@ -30,11 +30,6 @@ class Model:
         threads = settings.device_threads if pipeline.offloaded else settings.model_threads
         self.batcher = Batcher(pipeline, _first_costs(pipeline), self.stats, threads)
 
-    def gauges(self) -> dict[str, float]:
-        """What waits in its queue. Any thread may ask."""
-        queue = self.batcher.queue
-        return {"depth": queue.depth, "rows": queue.rows, "nbytes": queue.nbytes}
-
 
 def _first_costs(pipeline: Pipeline) -> CostModel:
     if (sample := pipeline.sample()) is None:

@@ -25,7 +25,7 @@ class Queue:
     def __init__(self, costs: CostModel, batch_cost: float, threads: int) -> None:
         self._costs, self._batch_cost, self._threads = costs, batch_cost, threads
         self._ranks: dict[int, OrderedDict[Turn, _Line]] = {}
-        self.depth = self.rows = self.nbytes = 0
+        self.depth = 0
         self.cost = 0.0
         self.running: list[float] = []
         """The cost of each batch that is on a thread."""
@@ -33,6 +33,9 @@ class Queue:
         """That of the last batch on the event loop, during which calls waited unread."""
         self._last_served: _Line | None = None
         """It goes to the back only when its turn is over, behind whoever came meanwhile."""
+
+    def jobs(self) -> list[Job]:
+        return [job for lines in self._ranks.values() for line in lines.values() for job in line]
 
     def wait_s(self, rank: int, turn: Turn, cost: float = 0.0) -> float:
         """How long other work would hold up a job of ``cost`` that came now."""
@@ -65,8 +68,6 @@ class Queue:
         job.arrived, job.queued = now, True
         self.cost += job.cost
         self.depth += 1
-        self.rows += job.rows
-        self.nbytes += job.nbytes
         return None
 
     def withdraw(self, job: Job) -> None:
@@ -83,8 +84,6 @@ class Queue:
                 del self._ranks[job.rank]
         job.queued = False
         self.depth -= 1
-        self.rows -= job.rows
-        self.nbytes -= job.nbytes
         self.cost = self.cost - job.cost if self.depth else 0.0
 
     def take(self, budget: float, now: float, at_least_one: bool) -> tuple[list[Part], list[Job]]:

@@ -67,6 +67,14 @@ class Batcher:
         with self._lock:
             self.queue.withdraw(job)
 
+    def gauges(self) -> dict[str, float]:
+        """What waits in the queue. Any thread may ask."""
+        with self._lock:
+            jobs = self.queue.jobs()
+        arrays = [array for job in jobs for array in job.batch.arrays.values()]
+        rows, nbytes = sum(map(len, arrays)), sum(array.nbytes for array in arrays)
+        return {"depth": len(jobs), "rows": rows, "nbytes": nbytes}
+
     def _dispatch_soon(self) -> None:
         # The loop first reads every socket that is ready, so calls that came together run together.
         if not self._dispatch_due:
@@ -133,11 +141,11 @@ class Batcher:
             else:
                 for part, answer in zip(done.parts, done.outcome, strict=True):
                     part.job.answer(part, answer)
-        if self.queue.depth:
-            self._dispatch_soon()
-        # Last, so that outputs which cannot be counted leave nobody waiting.
         for done in executions:
             self._learn_from(done)
+        asyncio.get_running_loop().call_soon(self._stats.sum_answers)
+        if self.queue.depth:
+            self._dispatch_soon()
 
     def _learn_from(self, done: Execution) -> None:
         if isinstance(done.outcome, RingserveError):

@@ -1,7 +1,8 @@
 """The counts behind every metric and statistic. Written on the event loop, read from any thread."""
 
+import threading
 from bisect import bisect_left
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from time import time
 
@@ -38,6 +39,8 @@ class ModelStats:
 
     def __init__(self, signature: Signature | None = None) -> None:
         self.answers = AnswerSummary(signature) if signature else None
+        self._unsummed: deque[tuple[Arrays, Trace]] = deque()
+        self._summing = threading.Lock()
         self.events = 0
         self.rows: defaultdict[str, int] = defaultdict(int)
         self.errors: defaultdict[str, int] = defaultdict(int)
@@ -58,7 +61,14 @@ class ModelStats:
         for momentum_bin, rows in trace.counts.items():
             self.bins[momentum_bin] += rows
         if self.answers:
-            self.answers.add(outputs, (trace,))
+            self._unsummed.append((outputs, trace))
+
+    def sum_answers(self) -> None:
+        """The slow part of `count_batch`, which can wait until the replies have left."""
+        with self._summing:
+            while self.answers and self._unsummed:
+                outputs, trace = self._unsummed.popleft()
+                self.answers.add(outputs, (trace,))
 
     def count_answer(self, batch: Batch, answer: Answer, seconds: float) -> None:
         """Count one request that was answered ``seconds`` after it arrived."""
@@ -96,6 +106,7 @@ class ModelStats:
             for bucket, count in enumerate(histogram.counts):
                 yield name, str(bucket), count
         if self.answers:
+            self.sum_answers()
             yield from _answer_counters(self.answers)
 
 

@@ -69,7 +69,7 @@ class Worker:
             state.gauges[Series("missing", name, version)] = name in self._repository.missing
             for counted, label, value in model.stats.counters():
                 state.counters[Series(counted, name, version, label)] = value
-            for gauge, value in model.gauges().items():
+            for gauge, value in model.batcher.gauges().items():
                 state.gauges[Series(gauge, name, version)] = value
         if self._endpoint:
             for gauge, value in self._endpoint.gauges().items():

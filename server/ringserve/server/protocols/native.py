@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ringserve.batch import Arrays, InvalidArgumentError, RingserveError, Signature, quoted
 from ringserve.server.answer import Answer, Asked
 from ringserve.server.model import Model
-from ringserve.server.protocols.pieces import opening
+from ringserve.server.protocols.pieces import contents, opening
 from ringserve.v1 import service_pb2 as pb
 from ringserve.v1.raw import REVISION, chunked_message, columns_field, raw_message
 from ringserve.v1.signatures import described
@@ -162,8 +162,8 @@ class TypedCodec(_Codec):
 
     def _add_outputs(self, pieces: list[Any], signature: Signature, outputs: Arrays) -> None:
         for spec in signature.outputs:
-            values = np.ascontiguousarray(outputs[spec.name])
-            pieces += opening(self._field_numbers[spec.name], values.nbytes), values
+            values = outputs[spec.name]
+            pieces += opening(self._field_numbers[spec.name], values.nbytes), contents(values)
         if len(outputs) > len(signature.outputs):
             for spec in signature.details:
                 pieces += _tensor(
@@ -185,10 +185,10 @@ def _timing(field: int, batch_size: int, batch_requests: int) -> bytes:
     return opening(field, len(sizes) + _STAGES.size) + sizes
 
 
-def _tensor(field: int, name: str, per: str, values: NDArray[Any]) -> tuple[bytes, NDArray[Any]]:
+def _tensor(field: int, name: str, per: str, values: NDArray[Any]) -> tuple[bytes, Any]:
     dtype, values = sendable(values)
     head = _tensor_head(field, name, per, dtype, values.shape, values.nbytes)
-    return head, np.ascontiguousarray(values)
+    return head, contents(values)
 
 
 @lru_cache(maxsize=4096)
@@ -204,11 +204,12 @@ def _tensor_head(
 def _numbers(name: str, chunks: Any, dtype: np.dtype[Any], width: int = 0) -> NDArray[Any]:
     """In rows of ``width``. Values that fill no whole rows stay flat, for validation to name."""
     data = chunks[0] if len(chunks) == 1 else b"".join(chunks)
-    count, stray_bytes = divmod(len(data), dtype.itemsize)
-    if stray_bytes:
-        raise InvalidArgumentError(f"{name} has {len(data):,} bytes, which are no whole numbers")
-    shape = (count // width, width) if width and not count % width else (count,)
-    return np.ndarray(shape, dtype, data)
+    nbytes, row_bytes = len(data), width * dtype.itemsize
+    if row_bytes and not nbytes % row_bytes:
+        return np.ndarray((nbytes // row_bytes, width), dtype, data)
+    if nbytes % dtype.itemsize:
+        raise InvalidArgumentError(f"{name} has {nbytes:,} bytes, which are no whole numbers")
+    return np.frombuffer(data, dtype)
 
 
 def _provenance(model: Model) -> dict[str, Any]:

@@ -5,13 +5,11 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from ringserve.batch import InvalidArgumentError, RingserveError, Signature, quoted
 from ringserve.server.answer import Answer, Asked
 from ringserve.server.model import Model
 from ringserve.server.protocols.parsing import version_number
-from ringserve.server.protocols.pieces import opening
+from ringserve.server.protocols.pieces import contents, opening
 from ringserve.server.protocols.triton_tensors import read_inputs, read_outputs, value_of
 from ringserve.triton import inference_pb2 as pb
 from ringserve.triton.config import DATATYPES, float_copies
@@ -78,7 +76,7 @@ class TritonCodec:
         for name in asked.outputs or usual:
             values = outputs[name] if name in outputs else outputs[copies[name]].astype("f")
             description = _output(name, values.dtype, values.shape, values.nbytes)
-            pieces += description, np.ascontiguousarray(values)
+            pieces += description, contents(values)
         return b"".join(pieces)
 
     def stream_reply(self, reply: bytes) -> bytes:

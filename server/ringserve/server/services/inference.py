@@ -11,7 +11,7 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-from ringserve.batch import Batch, RingserveError
+from ringserve.batch import RingserveError
 from ringserve.server.answer import Answer
 from ringserve.server.job import Job, Outcome, joined
 from ringserve.server.memory import Lease
@@ -38,7 +38,6 @@ class Request(Handler):
         self._calls, self._codec, self._call = calls, codec, call
         self._stats, self._name, self._began = calls.unrouted, "", 0.0
         self._request: Any = None
-        self._batch: Batch | None = None
         self._job: Job | None = None
         self._task: asyncio.Task[None] | None = None
 
@@ -95,14 +94,14 @@ class Request(Handler):
     def _expanded(self, given: dict[str, Any]) -> int:
         return expanded_bytes(self._model.pipeline.signature, given, self._calls.limits)
 
-    def _admit(self, given: dict[str, Any]) -> tuple[Batch, Job]:
+    def _admit(self, given: dict[str, Any]) -> Job:
         pipeline, caller = self._model.pipeline, self._call.peer
         batch = pipeline.admit(given, self._calls.limits)
-        return batch, Job(pipeline, batch, self._deadline, self._priority, caller, self._answered)
+        return Job(pipeline, batch, self._deadline, self._priority, caller, self._answered)
 
-    def _submit(self, admitted: tuple[Batch, Job]) -> None:
-        self._batch, self._job = admitted
-        self._model.batcher.submit(self._job)
+    def _submit(self, job: Job) -> None:
+        self._job = job
+        self._model.batcher.submit(job)
 
     def _answered(self, outcome: Outcome) -> None:
         if isinstance(outcome, RingserveError):
@@ -124,9 +123,9 @@ class Request(Handler):
         return answer, self._codec.reply(self._request, self._model, answer)
 
     def _succeed(self, answer: Answer, reply: bytes) -> None:
-        assert self._batch
-        self._stats.count_answer(self._batch, answer, monotonic() - self._began)
-        self._request = self._batch = self._job = self._task = None
+        assert self._job
+        self._stats.count_answer(self._job.batch, answer, monotonic() - self._began)
+        self._request = self._job = self._task = None
         self._lease.resize(len(reply))
         self._send(reply)
 
@@ -139,7 +138,7 @@ class Request(Handler):
         self._stats.count_error(error.code, seconds, drop_cause(error))
         self._calls.refusals.note(self._call, error, self._name, self._request)
         # These lead back here, and would hold the rows until the collector next ran.
-        self._request = self._batch = self._job = self._task = None
+        self._request = self._job = self._task = None
 
     def _start(self, steps: Coroutine[Any, Any, None]) -> None:
         self._task = asyncio.create_task(steps)

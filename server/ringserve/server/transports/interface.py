@@ -73,10 +73,12 @@ class Call(ABC):
         if not (leases := self._leases):
             return False
         # A later request must not take the room of an earlier one, whose reply it has to follow.
-        if leases[-1].awaited or leases[-1].share is self.memory.arriving:
+        memory, last = self.memory, leases[-1]
+        if last.awaited or last.share is memory.arriving or len(leases) >= STREAM_REQUESTS:
             return True
-        nbytes = sum([lease.nbytes for lease in leases])
-        return len(leases) >= STREAM_REQUESTS or nbytes >= STREAM_BYTES
+        if memory.small.used + memory.expanded.used < STREAM_BYTES:
+            return False  # All the callers together hold less, which saves the sum.
+        return sum([lease.nbytes for lease in leases]) >= STREAM_BYTES
 
     def _release(self, keep: int = 0) -> None:
         """Give back the leases of all but the ``keep`` oldest messages."""

@@ -71,8 +71,7 @@ class Http2Call(Call):
         usual = first and ended and not (self._streaming or self.memory.exhausted)
         if usual and (message := framing.only_message(data)) is not None:
             self._reading = False
-            self._leases.append(lease := Lease())
-            lease.move(self.memory.small, len(message), force=True)
+            self._leases.append(lease := Lease(self.memory.small, len(message)))
             return self._handler.on_message(message, lease)
         self._reader.buffer += data
         if ended or self._received >= self._quiet_until:
