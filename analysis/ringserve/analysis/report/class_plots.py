@@ -98,8 +98,8 @@ def confusion(evaluation: Evaluation) -> Plot:
         _draw_confusion(axes, result.classification.confusion, evaluation.classes)
         axes.set(xlabel="Most probable", ylabel="True", title=literal(model))
     caption = (
-        f"Percent of each true class, over all the judged {evaluation.per}. Classes that tie, as "
-        "species below threshold do, share equally."
+        f"Percent of each true class, over all the judged {evaluation.per}. Classes that tie "
+        "share equally."
     )
     return Plot("confusion", "Confusion", caption, figure)
 

@@ -23,7 +23,7 @@ def filter_plots(filters: dict[str, Filtering], background: str) -> Iterator[Plo
     )
     panels.add_legend(curves, filters)
     caption = (
-        "The marker on each curve is the mask that the bundle gives. "
+        f"The marker on each curve is the mask that the bundle gives. {panels.CURVE_LIMITS} "
         "The first and last bins of a distribution hold everything beyond them."
     )
     yield Plot("rejection", section, caption, curves)

@@ -92,7 +92,7 @@ class PairPlots:
     def _whole_range(self) -> Plot:
         figure, (roc, *others) = panels.grid(2 if self._scans else 1, panels.WIDTH / 2, 4.2)
         self._draw_roc(roc)
-        caption = "The marker on each curve is the fixed cut."
+        caption = f"The marker on each curve is the fixed cut. {panels.CURVE_LIMITS}"
         for axes in others:
             self._draw_separation(axes)
             caption += (

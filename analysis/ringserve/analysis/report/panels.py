@@ -23,6 +23,7 @@ from ringserve.analysis.report.style import COLOURS, MARKERS, literal
 
 WIDTH = 11.0
 LIMITS = "An open triangle on the frame is 0 or 100%, and its line reaches the one-sigma limit."
+CURVE_LIMITS = "Where a curve runs along the frame, it is at 0 or 100%."
 _ACROSS = 3
 _TAIL = 1e-5
 _BEYOND = 1e-9
