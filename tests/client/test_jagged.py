@@ -30,6 +30,12 @@ def fields(spec):
     return dict(reversed(columns.items())) | {"quality": ak.zeros_like(columns["x"]) > 0}
 
 
+def lazy(array):
+    """With buffers that are read only on demand, as coffea gives them."""
+    form, length, buffers = ak.to_buffers(array)
+    return ak.from_buffers(form, length, {key: b.copy for key, b in buffers.items()})
+
+
 FORMS = {
     "regular": regular,
     "variable": lambda spec: ak.Array(regular(spec).tolist()),
@@ -39,6 +45,8 @@ FORMS = {
     "sliced": lambda spec: ak.concatenate([ak.zip(fields(spec))] * 3)[12:24],
     "flat rows": lambda spec: ak.to_packed(regular(spec)),
     "optional": lambda spec: ak.mask(regular(spec), np.ones(12, bool)),
+    "lazy rows": lambda spec: lazy(regular(spec)),
+    "lazy records": lambda spec: lazy(ak.zip(fields(spec))),
     "arrays": lambda spec: np.split(EVENTS[spec.name], np.cumsum(EVENTS[spec.counts])[:-1]),
     "lists": lambda spec: regular(spec).tolist(),
 }

@@ -5,7 +5,7 @@ awkward is never imported for its own sake: a caller who holds such an array has
 
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import import_module
 from itertools import pairwise
 from typing import Any
@@ -105,7 +105,7 @@ def _splitter(starts: Ints, awkward: bool) -> Callable[[NDArray[Any]], Any]:
 
 def without_rows(given: Mapping[str, Any]) -> dict[str, Any]:
     """What `nested` needs of ``given``."""
-    split = {name: replace(v, rows={}) for name, v in given.items() if type(v) is Ragged}
+    split = {n: Ragged({}, v.counts, v.awkward) for n, v in given.items() if type(v) is Ragged}
     return split | {name: value for name, value in given.items() if name.startswith("share_")}
 
 
@@ -136,20 +136,26 @@ def _from_list(name: str, events: Any) -> Ragged:
 def _from_awkward(ak: Any, name: str, array: Any) -> Any:
     """Through the layout, since each of awkward's own functions costs as much as an event does."""
     layout = array.layout
-    fields, (_, depth) = layout.fields, layout.minmax_depth
-    if depth < 3 and not fields:
-        return _numpy(ak, name, layout, slice(None))
-    if layout.is_record and layout.minmax_depth[0] > 1:
-        layout = ak.zip(dict(zip(fields, ak.unzip(array), strict=True))).layout
-    counts, span = None, slice(None)
-    if not layout.is_record and layout.purelist_depth > 1:
-        if type(layout) is not ak.contents.ListOffsetArray:
+    has_offsets = type(layout) is ak.contents.ListOffsetArray
+    # Even to ask for the depth is slow, so the usual layouts are spared it.
+    if not (has_offsets and (layout.content.is_regular or layout.content.is_record)):
+        fields, (least_depth, depth) = layout.fields, layout.minmax_depth
+        if depth < 3 and not fields:
+            return _numpy(ak, name, layout, slice(None))
+        if layout.is_record and least_depth > 1:
+            layout = ak.zip(dict(zip(fields, ak.unzip(array), strict=True))).layout
+        if layout.is_record or layout.purelist_depth == 1:
+            return Ragged(_rows_or_columns(ak, name, layout, slice(None)), None, True)
+        if not has_offsets:
             layout = _as_offsets(ak, name, layout)
-        starts = layout.offsets.data.astype(np.int64, copy=False)
-        counts, span = starts[1:] - starts[:-1], slice(starts.item(0), starts.item(-1))
-        layout = layout.content
-    if not fields:
-        return Ragged(_numpy(ak, name, layout, span), counts, True)
+    starts = np.asarray(layout.offsets.data, np.int64)
+    rows = _rows_or_columns(ak, name, layout.content, slice(starts.item(0), starts.item(-1)))
+    return Ragged(rows, starts[1:] - starts[:-1], True)
+
+
+def _rows_or_columns(ak: Any, name: str, layout: Any, span: slice) -> Any:
+    if not (fields := layout.fields):
+        return _numpy(ak, name, layout, span)
     columns = {}
     contents = layout.contents if layout.is_record else [layout[field] for field in fields]
     for field, content in zip(fields, contents, strict=True):
@@ -157,7 +163,7 @@ def _from_awkward(ak: Any, name: str, array: Any) -> Any:
             columns[field] = _numpy(ak, name, content, span)
         except InvalidArgumentError:
             continue  # The model may not need this field.
-    return Ragged(columns, counts, True)
+    return columns
 
 
 def _as_offsets(ak: Any, name: str, layout: Any) -> Any:
@@ -171,12 +177,16 @@ def _as_offsets(ak: Any, name: str, layout: Any) -> Any:
 def _numpy(ak: Any, name: str, layout: Any, span: slice) -> NDArray[Any]:
     if layout.is_numpy:
         rows = layout.data[span]
-    elif layout.is_regular and layout.content.is_numpy and layout.content.data.ndim == 1:
-        shape = layout.length, layout.size
-        rows = layout.content.data[: shape[0] * shape[1]].reshape(shape)[span]
+    elif layout.is_regular and (width := layout.size) and _is_flat(layout.content):
+        numbers = np.asarray(layout.content.data)
+        rows = numbers[: len(numbers) // width * width].reshape(-1, width)[span]
     else:
         try:
             rows = ak.to_numpy(layout[span])
         except (TypeError, ValueError) as error:
             raise InvalidArgumentError(f"{name} must have the same numbers in each row") from error
     return as_numbers(name, rows, "biuf")
+
+
+def _is_flat(layout: Any) -> bool:
+    return bool(layout.is_numpy and layout.data.ndim == 1)
