@@ -6,9 +6,11 @@ import random
 import socket
 import time
 import zlib
+from contextlib import suppress
 from statistics import median
 
 import grpc
+import ngh2
 import pytest
 from fake_caller import STREAM, UNARY, Caller, encoded, framed
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -233,6 +235,47 @@ def test_a_peer_that_never_greets_is_dropped():
         return listener.connections, listener.dropped_connections
 
     assert asyncio.run(run()) == (0, {"handshake": 1})
+
+
+@pytest.mark.parametrize(("resets", "dropped"), [(9, {}), (11, {"protocol": 1})])
+def test_a_peer_may_cancel_only_so_many_calls(monkeypatch, resets, dropped):
+    def cancel(caller):
+        for _ in range(resets):
+            caller.send(stream := caller.open(), b"", end=False)
+            caller.h2.reset_stream(stream)
+        with suppress(AssertionError, OSError, ngh2.NGH2Error):
+            caller.settle()
+            caller.settle()
+
+    async def run():
+        listener, connection, theirs = await unwatched(Settings(), lambda _: ignore)
+        with await asyncio.to_thread(Caller, theirs) as caller:
+            await asyncio.to_thread(cancel, caller)
+        connection.abort()
+        return listener.dropped_connections
+
+    ignore = Method(lambda _: Handler())
+    monkeypatch.setattr("ringserve.server.transports.nghttp2.session._RESETS", (10, 0))
+    assert asyncio.run(run()) == dropped
+
+
+def test_headers_past_the_limit_close_only_their_own_connection(fake_server):
+    before, message = metric(fake_server, "connections_dropped_total"), framed(encoded(request(7)))
+    with Caller(fake_server) as caller, Caller(fake_server) as other:
+        assert caller.call(message, note="n" * 60_000).status == OK
+        with pytest.raises((AssertionError, OSError)):
+            # A repeated field takes one byte on the wire, and all its length in the server.
+            caller.h2.send_request(caller.fields(UNARY) + [(b"note", b"n" * 1000)] * 70)
+            caller.until(lambda: False)
+        assert marks(other.call(message).replies[0]) == [7]
+    assert metric(fake_server, "connections_dropped_total") == before + 1
+
+
+def test_pings_are_answered_however_often_they_come(fake_server):
+    with Caller(fake_server) as caller:
+        for _ in range(200):
+            caller.settle()
+        assert caller.goaways == []
 
 
 def test_a_peer_that_speaks_no_http2_is_dropped_and_counted(fake_server):

@@ -9,6 +9,7 @@ import ngh2
 from ringserve.client.methods import IDENTIFY
 
 UNARY, STREAM = "/ringserve.v1.Inference/Identify", "/ringserve.v1.Inference/IdentifyStream"
+_NO_OWN_LIMIT = ngh2.Configuration(max_send_header_block_length=1 << 20)
 
 
 def framed(message, compressed=0):
@@ -51,7 +52,7 @@ class Caller:
             self.socket = socket.create_connection(("127.0.0.1", server.port))
             self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket.settimeout(120)
-        self.h2 = ngh2.Connection(ngh2.Role.CLIENT)
+        self.h2 = ngh2.Connection(ngh2.Role.CLIENT, _NO_OWN_LIMIT)
         self.h2.initiate_connection({} if reads else {ngh2.Setting.INITIAL_WINDOW_SIZE: 0})
         self.outcomes, self.goaways, self._pongs = {}, [], 0
         self.settle()
@@ -62,11 +63,14 @@ class Caller:
     def __exit__(self, *_):
         self.socket.close()
 
-    def open(self, path=UNARY, **headers):
+    def fields(self, path, **headers):
         fields = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "test"}
         fields |= {"content-type": "application/grpc", "te": "trailers"}
         fields |= {name.replace("_", "-"): value for name, value in headers.items()}
-        stream = self.h2.send_request([(k.encode(), v.encode()) for k, v in fields.items()])
+        return [(name.encode(), value.encode()) for name, value in fields.items()]
+
+    def open(self, path=UNARY, **headers):
+        stream = self.h2.send_request(self.fields(path, **headers))
         self.outcomes[stream] = Outcome()
         return stream
 
