@@ -1,8 +1,10 @@
 from dataclasses import replace
 
+import numba
 import numpy as np
 import pytest
 
+from ringserve.detectors.meg2 import arcs
 from ringserve.detectors.meg2.features import HIT_FEATURES
 from ringserve.detectors.meg2.first_stage import MAX_LOG_ODDS, MAX_SURVIVORS, FirstStage
 from ringserve.detectors.meg2.geometry import Detector, hit_positions
@@ -11,6 +13,7 @@ from ringserve.detectors.meg2.samples import take
 from ringserve.detectors.meg2.selection import MIN_BELIEF
 from ringserve.detectors.meg2.selector import Selector
 from ringserve.detectors.meg2.simulation import simulate
+from ringserve.jit.vectors import WIDTH, aligned, full
 from ringserve.runtime import load
 
 
@@ -117,3 +120,33 @@ def test_raw_inputs_are_the_requests_columns_with_time_from_the_cluster(samples)
     expected = sample["hits"][chosen.rows] - [0, 0, origin]
     np.testing.assert_allclose(chosen.features, expected, atol=1e-3)
     np.testing.assert_allclose(chosen.tiles, sample["cluster"] - [0, 0, 0, origin], atol=1e-3)
+
+
+@numba.njit
+def arc_features(x, y, sag, own, others, beliefs, directions):
+    pairs, stride = aligned(len(x) * arcs.PAIR), arcs.PAIR * WIDTH
+    for j in range(len(x)):
+        place, drifts = (full(x[j]), full(y[j]), full(sag)), (full(own), full(others[j]))
+        arcs.list_pair(pairs, j * arcs.PAIR, *place, drifts, full(beliefs[j]))
+    lists = np.empty((arcs.BLOCKS, len(x)), np.int64)
+    return arcs.weigh_arcs(pairs, range(0, len(x) * stride, stride), lists, directions)
+
+
+def test_arcs_are_weighed_as_if_none_were_skipped():
+    rng, angle = np.random.default_rng(0), np.radians(np.linspace(27, 153, arcs.ARCS))[:, None]
+    for _ in range(500):
+        x, y, others, beliefs = rng.uniform([-30, -60, -1, 0], [30, 60, 7, 1], (4, 4)).T.copy()
+        sag, own = 0.5 / rng.uniform(120, 200), rng.uniform(-1, 7)
+        along = x * np.cos(angle) - y * np.sin(angle)
+        miss = x * np.sin(angle) + y * np.cos(angle) + sag * along**2
+        width = arcs.TOLERANCE + arcs.TOLERANCE_PER_MM * np.hypot(x, y)
+        left, right, road = (
+            (1 + height * np.maximum(1 - off**2, 0) ** 2).prod(axis=1).reshape(2, -1).mean(axis=1)
+            for height, off in (
+                (10 * beliefs / width, (abs(miss + own) - others) / width),
+                (10 * beliefs / width, (abs(miss - own) - others) / width),
+                (3 * beliefs, miss / arcs.ROAD_WIDTH),
+            )
+        )
+        found = arc_features(x, y, sag, own, others, beliefs, arcs.DIRECTIONS)
+        np.testing.assert_allclose(found[:4], [*(left + right) / 2, *road], 1e-4)

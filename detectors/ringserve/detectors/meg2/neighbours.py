@@ -10,12 +10,11 @@ import numpy as np
 from ringserve.batch import Floats, Ints
 from ringserve.detectors.meg2.arcs import (
     ARC_FEATURES,
+    BLOCKS,
     DIRECTIONS,
     PAIR,
-    ROAD_TOP,
     bump,
     list_pair,
-    term,
     weigh_arcs,
 )
 from ringserve.detectors.meg2.features import HIT_FEATURES, PHI, Candidates
@@ -204,7 +203,7 @@ def describe_neighbours(
     """Fill the `NEIGHBOUR_FEATURES`, but for the log odds, of the first ``count`` hits."""
     starts = slot_starts(chamber, hits.layer, hits.k, count)
     own, counts, pairs = blocks_of(OWN), blocks_of(COUNTS), aligned(count * PAIR)
-    neighbours, directions = np.empty(count, np.int64), DIRECTIONS.copy()
+    lists, directions = np.empty((BLOCKS, count), np.int64), DIRECTIONS.copy()
     # Many hits are too faint to count as anyone's neighbour. ``before[i]`` of the others precede i.
     believed, before, total = np.empty(count, np.int64), np.zeros(count + 1, np.int64), 0.0
     for i in range(count):
@@ -224,12 +223,10 @@ def describe_neighbours(
         low, high = reach(chamber, starts, own, np.bool_(False))
         same_view(chamber, hits, believed[before[low] : before[high]], own, counts, pairs)
         for i in range(first, min(first + WIDTH, count)):
-            lane, found = i - first, 0
-            # No branch: which neighbours count is too random for the processor to predict.
-            for place in range(before[int(own[FIRST, lane])], before[int(own[LAST, lane])]):
-                at = neighbours[found] = (place - before[low]) * PAIR * WIDTH + lane
-                found += term(pairs, at, ROAD_TOP) > 0
-            arcs = weigh_arcs(pairs, neighbours[:found], directions)
+            lane, stride = i - first, PAIR * WIDTH
+            start = (before[int(own[FIRST, lane])] - before[low]) * stride + lane
+            stop = (before[int(own[LAST, lane])] - before[low]) * stride
+            arcs = weigh_arcs(pairs, range(start, stop, stride), lists, directions)
             for place in range(len(arcs)):
                 columns[FIRST_ARC + place, i] = arcs[place]
             columns[TOTAL_BELIEF, i] = 2 * total / (total + 50) - 1
