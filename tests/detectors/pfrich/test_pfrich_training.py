@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -26,8 +27,12 @@ def test_another_aerogel_trains_from_a_file_with_the_papers_features(tmp_path, c
     events = simulate(3000, 0, aerogel)
     events["pdg"][::2] *= -1
     events["pdg"][::7] = 0
-    np.savez(tmp_path / "events.npz", **events)
-    command = f"""train pfrich --data {tmp_path}/events.npz --output {tmp_path}/models
+    # Only their weights cancel these two samples of pions that are labelled as kaons.
+    pions = replace(aerogel, species_mix=(0, 1, 0, 0))
+    peak, sideband = (simulate(400, seed, pions) | {"pdg": np.full(400, 321)} for seed in (2, 3))
+    weights = np.repeat([1.0, -1.0], [3400, 400])
+    np.savez(tmp_path / "events.npz", **concatenate([events, peak, sideband]), sw=weights)
+    command = f"""train pfrich --data {tmp_path}/events.npz --weight sw --output {tmp_path}/models
         --refractive-index 1.02 --preset paper --steps 3 --batch-size 8 --filters 4 4 4
         --embedding-width 4 --rounds 15 --tree-learning-rate 0.3 --safetensors"""
     assert main(command.split()) == 0

@@ -96,5 +96,5 @@ def _write_cnn(destination: Destination) -> None:
         xgboost.DMatrix(table, rng.integers(len(SPECIES), size=len(table))),
         num_boost_round=4,
     )
-    model = pfrich.Model(encoder, trees, feature_names(table.shape[1])[EMBEDDING:])
+    model = pfrich.Hybrid(encoder, trees, feature_names(table.shape[1])[EMBEDDING:])
     pfrich.write_model(model, destination, _RANDOM, gpu=_BOTH_ENGINES)

@@ -44,7 +44,7 @@ FLOAT16_EVENTS = 10_000
 
 
 @dataclass(frozen=True)
-class Model:
+class Hybrid:
     """A trained hybrid, and what its inputs and classes stand for."""
 
     encoder: "torch.nn.Module | None"
@@ -73,7 +73,7 @@ class _Source(NamedTuple):
 
 
 def write_model(
-    model: Model,
+    model: Hybrid,
     destination: Destination,
     provenance: dict[str, Any] | None = None,
     encoder_graph: bytes | None = None,
@@ -144,7 +144,7 @@ def write_model(
     )
 
 
-def _source(model: Model, graph: bytes | None) -> _Source:
+def _source(model: Hybrid, graph: bytes | None) -> _Source:
     if model.encoder is None:
         assert graph is not None
         engine = CpuEngine(graph)
@@ -164,7 +164,7 @@ def _source(model: Model, graph: bytes | None) -> _Source:
     )
 
 
-def _rounding_errors(model: Model, source: _Source, events: Arrays) -> Floats:
+def _rounding_errors(model: Hybrid, source: _Source, events: Arrays) -> Floats:
     batch = validate(SIGNATURE, {name: events[name] for name in SIGNATURE.arrays})
     method = CommonSettings(image=model.image).method(model.detector)
     served = Encoder(source.graph, CpuEngine(source.graph), model.image.image_size)

@@ -9,7 +9,7 @@ from ringserve.analysis import merit
 from ringserve.analysis.files import read_events
 from ringserve.batch import Arrays, UsageError, quoted, required, section, setting
 from ringserve.detectors.pfrich.geometry import SPECIES, Detector
-from ringserve.detectors.pfrich.hybrid.export.bundle import FLOAT16_EVENTS, Model, write_model
+from ringserve.detectors.pfrich.hybrid.export.bundle import FLOAT16_EVENTS, Hybrid, write_model
 from ringserve.detectors.pfrich.hybrid.export.columns import column_names
 from ringserve.detectors.pfrich.hybrid.export.conventions import conventions
 from ringserve.detectors.pfrich.hybrid.export.onnx_encoder import embedding_width, read_encoder
@@ -94,7 +94,7 @@ def export(settings: Settings, destination: Destination) -> Path:
         encoder, graph = torch_encoder.load_encoder(settings.encoder, settings.encoder_class), None
         width = torch_encoder.embedding_width(encoder, size)
     own = settings.track_columns
-    model = Model(
+    model = Hybrid(
         encoder,
         trees,
         column_names(settings.features, trees, width, own),

@@ -10,7 +10,7 @@ from ringserve.batch import Arrays, Ints, UsageError, section, setting
 from ringserve.detectors.pfrich.features import HYPOTHESIS_FEATURES, feature_names
 from ringserve.detectors.pfrich.geometry import SPECIES, Detector
 from ringserve.detectors.pfrich.hybrid.encoder import Encoder
-from ringserve.detectors.pfrich.hybrid.export.bundle import Model, write_model
+from ringserve.detectors.pfrich.hybrid.export.bundle import Hybrid, write_model
 from ringserve.detectors.pfrich.hybrid.export.torch_encoder import encoder_to_onnx
 from ringserve.detectors.pfrich.hybrid.train.cnn import CnnSettings, train_encoder
 from ringserve.detectors.pfrich.hybrid.train.sample import Sample, prepare, simulated_events
@@ -109,7 +109,7 @@ def train(settings: Settings, data: Arrays | None, destination: Destination) -> 
     known = feature_names(width)
     names = tuple(n for n in known if size.features == "extended" or n not in HYPOTHESIS_FEATURES)
     columns = np.array([known.index(name) for name in names])
-    model = Model(
+    model = Hybrid(
         encoder,
         boost(settings.trees, sample, columns, SPECIES, seed),
         names,
@@ -130,7 +130,7 @@ def train(settings: Settings, data: Arrays | None, destination: Destination) -> 
     return write_model(model, destination, provenance, graph, settings.gpu)
 
 
-def _test(model: Model, sample: Sample, columns: Ints) -> dict[str, Any]:
+def _test(model: Hybrid, sample: Sample, columns: Ints) -> dict[str, Any]:
     rows = sample.test
     scores = booster_probabilities(model.trees, sample.features.table[rows][:, columns])
     held_out = HeldOut(sample.truth[rows], sample.given_weights[rows])
