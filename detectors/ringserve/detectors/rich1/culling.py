@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ringserve.batch import Floats
+from ringserve.batch import Floats, Ints
 from ringserve.detectors.rich1.band import Band
 from ringserve.detectors.rich1.compiling import allocator, plain_int
 from ringserve.detectors.rich1.geometry import Optics
-from ringserve.detectors.rich1.grid import MARGIN, NOWHERE, Grid
+from ringserve.detectors.rich1.grid import MARGIN, NOWHERE, Grid, nearest_cell
 from ringserve.detectors.rich1.hits import Indices, SortedHits
 from ringserve.detectors.rich1.lookup import Lookup, pad_blocks, rows_crossed
 from ringserve.detectors.rich1.rings import parabola
@@ -44,19 +44,40 @@ class Boxes(NamedTuple):
     """[4, blocks]: each one's middle and half its size."""
     places: Indices
     """Where the next hit of each part of the cell in hand goes."""
+    rows: Ints
+    """The event's tracks, while they are put in order."""
 
 
 @allocator
-def room_for_boxes(blocks: int) -> Boxes:
-    """Allocate for up to that many ``blocks``."""
+def room_for_boxes(blocks: int, tracks: int) -> Boxes:
+    """Allocate for up to that many ``blocks`` and ``tracks``."""
     shapes = np.empty((4, (blocks // WIDTH + 1) * WIDTH), np.float32)
-    return Boxes(shapes, np.empty(_SIDE * _SIDE + 1, np.uint32))
+    return Boxes(shapes, np.empty(_SIDE * _SIDE + 1, np.uint32), np.empty(tracks, np.int64))
 
 
 @inner_kernel
 def is_busy(grid: Grid, hits: SortedHits, tracks: int) -> bool:
     """Whether an event gains from culling."""
     return bool(tracks >= _FEWEST_TRACKS and hits.starts[grid.cells] >= _FEWEST_HITS)
+
+
+@step_kernel
+def order_tracks(
+    optics: Optics, grid: Grid, tracks: Floats, rows: Ints, spare: Lookup, boxes: Boxes
+) -> None:
+    """Sort ``rows`` by cell, so that each track finds its neighbour's hits in the cache."""
+    ends = spare.steps
+    for cell in range(grid.cells):
+        ends[cell] = 0
+    for place, row in enumerate(rows):
+        boxes.rows[place] = row
+        ends[nearest_cell(optics, grid, tracks[row, 0], tracks[row, 1])] += 1
+    for cell in range(1, grid.cells):
+        ends[cell] += ends[cell - 1]
+    for row in boxes.rows[: len(rows)]:
+        cell = nearest_cell(optics, grid, tracks[row, 0], tracks[row, 1])
+        ends[cell] -= 1
+        rows[ends[cell]] = row
 
 
 @step_kernel

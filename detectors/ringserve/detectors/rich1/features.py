@@ -8,7 +8,7 @@ from ringserve.batch import Floats, Ints
 from ringserve.detectors.rich1.background import cover
 from ringserve.detectors.rich1.centres import MOST_BLOCKS, free_centre, frees_centres, measure
 from ringserve.detectors.rich1.constants import Constants
-from ringserve.detectors.rich1.culling import box_blocks, is_busy, list_touched_blocks
+from ringserve.detectors.rich1.culling import box_blocks, is_busy, list_touched_blocks, order_tracks
 from ringserve.detectors.rich1.fit import Workspace, begin_pass, faintest
 from ringserve.detectors.rich1.geometry import Optics
 from ringserve.detectors.rich1.grid import Grid, nearest_cell
@@ -61,20 +61,22 @@ def fit_event(
     """
     hits, lookup, background, light, view, band, boxes, _ = work
     starts, _, table, scores, shares = rings
-    survey(optics, grid, hits.starts, lookup, tracks, rows)
-    cover(grid, lookup.steps, cell_efficiency, background)
     # Shapes, free centres and details look at hits beside the rings too.
     culls = is_busy(grid, hits, len(rows)) and not shaped and not len(species)
     if culls:
         box_blocks(nominal, grid, hits, band, boxes)
+        order_tracks(nominal, grid, tracks, rows, lookup, boxes)
+    survey(optics, grid, hits.starts, lookup, tracks, rows)
+    cover(grid, lookup.steps, cell_efficiency, background)
     for done in range(passes):
         begin_pass(nominal, grid, hits, background, light, done)
         for track in range(len(rows)):
             row = rows[track]
             centre = x, y = tracks[row, 0], tracks[row, 1]
             own = first, last = starts[row], starts[row + 1]
-            count = list_blocks(optics, grid, lookup, track)
-            free = frees_centres(constants) and count <= MOST_BLOCKS
+            free = frees_centres(constants)
+            count = list_blocks(optics, grid, lookup, track) if free or not culls else 0
+            free = free and count <= MOST_BLOCKS
             if culls and not free:
                 count = list_touched_blocks(
                     optics, grid, lookup, boxes, track, centre, table, own, FINE if done else ROUGH

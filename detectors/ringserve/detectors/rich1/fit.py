@@ -18,7 +18,6 @@ from ringserve.detectors.rich1.geometry import Optics
 from ringserve.detectors.rich1.grid import Grid, grid_around
 from ringserve.detectors.rich1.hits import SortedHits, room_for_hits
 from ringserve.detectors.rich1.lookup import GROUP, Lookup, room_for_tracks
-from ringserve.detectors.rich1.probabilities import HYPOTHESES
 from ringserve.detectors.rich1.rings import brightest
 from ringserve.detectors.rich1.scoring import View
 from ringserve.jit.vectors import WIDTH, aligned, at_least, inner_kernel, load, step_kernel, store
@@ -65,16 +64,11 @@ def room_for_fit(optics: Optics, hit_counts: Ints, track_counts: Ints) -> Worksp
     blocks = len(hits.x) // WIDTH
     lookup = room_for_tracks(most_tracks, blocks, plane)
     light = Light(aligned(blocks), aligned(blocks), aligned(blocks))
-    view = View(
-        lookup.blocks,
-        aligned(blocks + GROUP),
-        aligned(blocks + GROUP),
-        aligned(plain_int(HYPOTHESES)),
-        aligned(plain_int(HYPOTHESES)),
-    )
+    view = View(lookup.blocks, aligned(blocks + GROUP), aligned(blocks + GROUP))
     background = room_for_background(len(hits.x), plane)
     band, rows = room_for_band(blocks + GROUP), np.empty(most_tracks, np.int64)
-    return Workspace(hits, lookup, background, light, view, band, room_for_boxes(blocks), rows)
+    boxes = room_for_boxes(blocks, most_tracks)
+    return Workspace(hits, lookup, background, light, view, band, boxes, rows)
 
 
 @step_kernel

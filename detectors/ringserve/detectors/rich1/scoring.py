@@ -31,6 +31,7 @@ from ringserve.jit.vectors import (
     Vec16,
     at_least,
     decompose,
+    full,
     inner_kernel,
     load,
     log,
@@ -51,9 +52,6 @@ class View(NamedTuple):
     distance2: Floats
     weights: Floats
     """1 / λ."""
-    mantissas: Floats
-    exponents: Floats
-    """With ``mantissas``, a block for the product of each of the track's rings."""
 
 
 @inner_kernel
@@ -75,61 +73,37 @@ def score_track(
     """Fill in the view of ``count`` blocks, and the scores of the track's ``own`` rings.
 
     With ``fine``, ``seen`` is all light, with the track's ``shares`` of its rings around
-    ``drawn_at``; without, it is 1 / λ. The four blocks of a group are spelt out, which keeps them
-    in registers.
+    ``drawn_at``; without, it is 1 / λ.
     """
-    for ring in range(own[1] - own[0]):
-        store(view.mantissas, ring, 1.0)
-        store(view.exponents, ring, 0.0)
-    moved = drawn_at != centre
-    for first in range(0, count, GROUP):
-        d0, w0 = _look(hits, seen, view, first, centre)
-        d1, w1 = _look(hits, seen, view, first + 1, centre)
-        d2, w2 = _look(hits, seen, view, first + 2, centre)
-        d3, w3 = _look(hits, seen, view, first + 3, centre)
-        if fine:
-            e0, e1, e2, e3 = d0, d1, d2, d3
-            if moved:
-                e0 = _distance2(hits, view, first, drawn_at)
-                e1 = _distance2(hits, view, first + 1, drawn_at)
-                e2 = _distance2(hits, view, first + 2, drawn_at)
-                e3 = _distance2(hits, view, first + 3, drawn_at)
-            for index in range(np.uint64(own[0]), np.uint64(own[1])):
-                share = shares[index]
-                if share > 0:
-                    shape = parabola(table, index, DRAWN)
-                    w0 -= share * rough_density(shape, e0)
-                    w1 -= share * rough_density(shape, e1)
-                    w2 -= share * rough_density(shape, e2)
-                    w3 -= share * rough_density(shape, e3)
-            w0, w1 = 1.0 / at_least(w0, faintest), 1.0 / at_least(w1, faintest)
-            w2, w3 = 1.0 / at_least(w2, faintest), 1.0 / at_least(w3, faintest)
-        store(view.weights, first, w0)
-        store(view.weights, first + 1, w1)
-        store(view.weights, first + 2, w2)
-        store(view.weights, first + 3, w3)
-        for ring in range(own[1] - own[0]):
-            shape = parabola(table, np.uint64(own[0] + ring), FINE if fine else ROUGH)
-            f0, f1 = _factor(shape, d0, w0, fine), _factor(shape, d1, w1, fine)
-            f2, f3 = _factor(shape, d2, w2, fine), _factor(shape, d3, w3, fine)
-            if merged:
-                for step, factor in enumerate((f0, f1, f2, f3)):
-                    _multiply_powers(hits.photons, view, first + step, ring, factor)
-            else:
-                _multiply(view, ring, (f0 * f1) * (f2 * f3))
-    for ring in range(own[1] - own[0]):
-        logs = log(load(view.mantissas, ring)) + load(view.exponents, ring) * _LN2
-        scores[own[0] + ring] = total(logs) - table[EXPECTED, own[0] + ring]
+    for near in range(count):
+        store(view.distance2, near, _distance2(hits, view, near, drawn_at))
+        store(view.weights, near, load(seen, view.blocks[np.uint64(near)]))
+    if fine:
+        _leave_out_own_light(view, count, table, own, shares, faintest)
+    if drawn_at != centre:
+        move_view(hits, view, count, centre)
+    for index in range(np.uint64(own[0]), np.uint64(own[1])):
+        if merged:
+            logs = _weighted_logs(hits.photons, view, count, table, index, fine)
+        elif fine:
+            logs = _logs(view, count, parabola(table, index, FINE), np.bool_(True))
+        else:
+            logs = _logs(view, count, parabola(table, index, ROUGH), np.bool_(False))
+        scores[index] = total(logs) - table[EXPECTED, index]
 
 
 @inner_kernel
-def _look(
-    hits: SortedHits, seen: Floats, view: View, near: int, centre: tuple[float, float]
-) -> tuple[Vec16, Vec16]:
-    """Return a block's squared distances and what is seen there."""
-    distance2 = _distance2(hits, view, near, centre)
-    store(view.distance2, near, distance2)
-    return distance2, load(seen, view.blocks[np.uint64(near)])
+def _leave_out_own_light(
+    view: View, count: int, table: Floats, own: Span, shares: Floats, faintest: float
+) -> None:
+    """Turn the view's weights from all light into 1 / λ."""
+    for index in range(np.uint64(own[0]), np.uint64(own[1])):
+        shape, share = parabola(table, index, DRAWN), shares[index]
+        for near in range(count if share > 0 else 0):
+            light = share * rough_density(shape, load(view.distance2, near))
+            store(view.weights, near, load(view.weights, near) - light)
+    for near in range(count):
+        store(view.weights, near, 1.0 / at_least(load(view.weights, near), faintest))
 
 
 @inner_kernel
@@ -147,24 +121,35 @@ def move_view(hits: SortedHits, view: View, count: int, centre: tuple[float, flo
 
 
 @inner_kernel
-def _factor(shape: Parabola, distance2: Vec16, weights: Vec16, fine: bool | np.bool_) -> Vec16:
+def _factor(view: View, near: int, shape: Parabola, fine: bool | np.bool_) -> Vec16:
     """1 + s / λ."""
+    distance2 = load(view.distance2, near)
     density = fine_density(shape, distance2) if fine else rough_density(shape, distance2)
-    return 1.0 + density * weights
+    return 1.0 + density * load(view.weights, near)
 
 
 @inner_kernel
-def _multiply(view: View, ring: int, factor: Vec16) -> None:
-    mantissa, exponent = decompose(load(view.mantissas, ring) * factor)
-    store(view.mantissas, ring, mantissa)
-    store(view.exponents, ring, load(view.exponents, ring) + exponent)
+def _logs(view: View, count: int, shape: Parabola, fine: bool | np.bool_) -> Vec16:
+    """Σ ln(1 + s / λ), in each lane. A group's four factors cannot overflow."""
+    mantissa, exponents = full(1.0), full(0.0)
+    for group in range(count // GROUP):
+        near = group * GROUP
+        first = _factor(view, near, shape, fine) * _factor(view, near + 1, shape, fine)
+        second = _factor(view, near + 2, shape, fine) * _factor(view, near + 3, shape, fine)
+        mantissa, exponent = decompose(mantissa * (first * second))
+        exponents += exponent
+    return log(mantissa) + exponents * _LN2
 
 
 @inner_kernel
-def _multiply_powers(photons: Floats, view: View, near: int, ring: int, factor: Vec16) -> None:
-    """As `_multiply`, where a slot may stand for several hits."""
-    logs = load(photons, view.blocks[near]) * log(factor)
-    store(view.exponents, ring, load(view.exponents, ring) + logs * (1 / _LN2))
+def _weighted_logs(
+    photons: Floats, view: View, count: int, table: Floats, index: np.uint64, fine: bool | np.bool_
+) -> Vec16:
+    """As `_logs`, where a slot may stand for several hits."""
+    shape, logs = parabola(table, index, FINE if fine else ROUGH), full(0.0)
+    for near in range(count):
+        logs += load(photons, view.blocks[np.uint64(near)]) * log(_factor(view, near, shape, fine))
+    return logs
 
 
 @inner_kernel
