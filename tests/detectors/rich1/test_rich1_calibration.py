@@ -9,6 +9,7 @@ import pytest
 
 from ringserve.analysis.merit import efficiency_at_misid, species_index
 from ringserve.batch import UNLIMITED, BundleError, InvalidArgumentError, UsageError, merge
+from ringserve.bench.workload import requests_of
 from ringserve.cli.main import main
 from ringserve.detectors.rich1.calibrate import command
 from ringserve.detectors.rich1.calibration import Calibrator
@@ -92,6 +93,18 @@ def test_a_beam_of_one_species_and_momentum_is_not_taken_for_drifting_pions(spec
     nothing = simulate(20, 0, Settings(min_particles=0, max_particles=0))
     events, _ = add_rings(nothing, [species] * 400, [45.0 if species == KAON else 12.0] * 400, 1)
     assert np.mean(run("rich1", events)["probabilities"].argmax(axis=1) == species) > 0.9
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_with_poor_tracking_a_slow_neighbour_does_not_take_a_fast_pions_ring(model):
+    events, _ = add_rings(sample(40), [PION] * 40, [35.0] * 40, 2)
+    for event in requests_of("rich1", events):
+        pion = event["tracks"][-1]
+        tracks = [*event["tracks"], [pion[0] + 3, pion[1], 0.8]]
+        answer = loaded(model).run(
+            hits=event["hits"], tracks=tracks, conditions={"centre_error": 2}
+        )
+        assert answer["probabilities"][-2, PION] > answer["probabilities"][-2, KAON]
 
 
 def test_a_lone_ring_fits_nothing():
@@ -187,10 +200,12 @@ def test_details_measure_the_ring_that_is_there(model):
 
 
 def test_photons_seen_follow_the_light_and_not_the_expectation(format_1):
-    answer = run(format_1, sample(20, light=0.7), details=True)
-    bright = answer["photons_expected"] > 40
-    ratio = answer["photons_seen"][bright].sum() / answer["photons_expected"][bright].sum()
-    assert ratio == pytest.approx(0.7, abs=0.04)
+    for light in (0.7, 1.0):
+        answer = run(format_1, sample(20, light=light), details=True)
+        bright = answer["photons_expected"] > 40
+        ratio = answer["photons_seen"][bright].sum() / answer["photons_expected"][bright].sum()
+        # Other tracks and the background take a few of a ring's hits.
+        assert 0.9 * light < ratio < light
 
 
 def test_events_are_mapped_onto_the_nominal_detector(format_1):

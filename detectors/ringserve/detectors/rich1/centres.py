@@ -56,18 +56,21 @@ def free_centre(
     )
     floor = best_score(scores[own[0] : own[1]]) - _PLAUSIBLE
     best, margin = best_ring(scores, own, table[EXPECTED], 1.0), FINE_EDGE * width + 2 * error
+    hopeless = best < 0 or scores[best] < floor
     x = y = 0.0
     gathered, blocks = math.inf, plain_int(0)
     for index in range(own[0], own[1]):
-        if scores[index] < floor or not (rescore or index == best):
-            continue
         radius, photons = np.float64(table[RADIUS, index]), np.float64(table[PHOTONS, index])
+        # Far from its centre a ring looks smaller, so the blurred scores cannot judge close ones.
+        close = best >= 0 and abs(radius - table[RADIUS, best]) < 4 * width
+        if (hopeless if close else scores[index] < floor) or not (rescore or index == best):
+            continue
         # The rings of a fast track nearly coincide, and share a band.
         if gathered - radius > width:
             gathered = radius
             blocks = gather(hits, view, count, centre, radius - width / 2, margin + width / 2, band)
-        close = np.float64(best >= 0 and abs(radius - table[RADIUS, best]) < 4 * width)
-        guess = Circle(close * (before[0] - centre[0]), close * (before[1] - centre[1]), radius)
+        dx, dy = np.float64(before[0] - centre[0]), np.float64(before[1] - centre[1])
+        guess = Circle(dx if close else 0.0, dy if close else 0.0, radius)
         fitted = fit_ring(band, blocks, guess, photons, width, error, _FIXED, _STEPS + 1 - rescore)
         if rescore:
             gain = weigh(band, blocks, fitted.circle, photons, width).gain

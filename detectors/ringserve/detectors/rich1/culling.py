@@ -86,7 +86,7 @@ def box_blocks(optics: Optics, grid: Grid, hits: SortedHits, spare: Band, boxes:
     for cell in range(grid.cells):
         if hits.starts[cell + 1] - hits.starts[cell] > WIDTH:
             _order_cell(optics, grid, cell, hits, spare, boxes.places)
-    blocks = np.int64(hits.starts[grid.cells]) // WIDTH
+    blocks = plain_int(hits.starts[grid.cells]) // WIDTH
     for block in range((blocks // WIDTH + 1) * WIDTH):
         # A block with no hits gets a box of size -inf, which touches nothing.
         left = bottom = np.float32(math.inf)
@@ -145,7 +145,7 @@ def list_touched_blocks(
     """As `list_blocks`, with only those that the ``profile`` of one of its rings touches."""
     count = done = plain_int(0)
     for row in range(rows_crossed(optics, grid)):
-        first, length = np.int64(lookup.runs[track, row, 0]), np.int64(lookup.runs[track, row, 1])
+        first, length = plain_int(lookup.runs[track, row, 0]), plain_int(lookup.runs[track, row, 1])
         last = (first + length + WIDTH - 1) // WIDTH if length else done
         # Each lane is a block.
         for group in range(max(first // WIDTH, done), last):

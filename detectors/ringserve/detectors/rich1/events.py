@@ -23,6 +23,7 @@ from ringserve.detectors.rich1.grid import Grid, grid_around
 from ringserve.detectors.rich1.hits import merge_crowded, sort_hits
 from ringserve.detectors.rich1.mismatch import count_strays, fails_to_match
 from ringserve.detectors.rich1.pooling import RING_COLUMNS, belief, pool
+from ringserve.detectors.rich1.probabilities import HYPOTHESES
 from ringserve.detectors.rich1.rings import fill_rings, room_for_rings
 from ringserve.detectors.rich1.self_calibration import (
     ENOUGH_RINGS,
@@ -227,11 +228,12 @@ def _find_good(
 
 @inner_kernel
 def _find_lit(starts: Ints, first: int, last: int, rows: Ints) -> int:
-    """List the tracks that have rings, and return how many. No other plays a part in the fit."""
+    """List the tracks that have rings, those with the most first, and return how many."""
     lit = 0
-    for row in range(first, last):
-        rows[lit] = row
-        lit += starts[row + 1] > starts[row]
+    for rings in range(HYPOTHESES, 0, -1):
+        for row in range(first, last):
+            if starts[row + 1] - starts[row] == rings:
+                rows[lit], lit = row, lit + 1
     return lit
 
 

@@ -9,11 +9,11 @@ from ringserve.detectors.rich1.background import cover
 from ringserve.detectors.rich1.centres import MOST_BLOCKS, free_centre, frees_centres, measure
 from ringserve.detectors.rich1.constants import Constants
 from ringserve.detectors.rich1.culling import box_blocks, is_busy, list_touched_blocks, order_tracks
-from ringserve.detectors.rich1.fit import Workspace, begin_pass, faintest
+from ringserve.detectors.rich1.fit import Workspace, begin_pass, faintest, reveal_drawn
 from ringserve.detectors.rich1.geometry import Optics
 from ringserve.detectors.rich1.grid import Grid, nearest_cell
 from ringserve.detectors.rich1.lookup import list_blocks, survey
-from ringserve.detectors.rich1.probabilities import best_score, share_out
+from ringserve.detectors.rich1.probabilities import HYPOTHESES, best_score, share_out
 from ringserve.detectors.rich1.rings import EXPECTED, FINE, RADIUS, ROUGH, Rings, brightest
 from ringserve.detectors.rich1.scoring import Span, draw_track, move_view, score_track
 from ringserve.detectors.rich1.shapes import SHAPE_FEATURES, describe_shape
@@ -56,15 +56,17 @@ def fit_event(
 ) -> None:
     """Fill in the scores and ``features`` of the rings of the given ``rows`` of ``tracks``.
 
-    ``optics`` follows ``constants``, blurred by the centre's error. If there are ``species``, the
-    ring of each track's is measured into ``details``.
+    The rows with the most rings come first. ``optics`` follows ``constants``, blurred by the
+    centre's error. If there are ``species``, the ring of each track's is measured into ``details``.
     """
     hits, lookup, background, light, view, band, boxes, _ = work
     starts, _, table, scores, shares = rings
     # Shapes, free centres and details look at hits beside the rings too.
     culls = is_busy(grid, hits, len(rows)) and not shaped and not len(species)
+    frees, group = frees_centres(constants), HYPOTHESES
     if culls:
         box_blocks(nominal, grid, hits, band, boxes)
+    if culls and not frees:
         order_tracks(nominal, grid, tracks, rows, lookup, boxes)
     survey(optics, grid, hits.starts, lookup, tracks, rows)
     cover(grid, lookup.steps, cell_efficiency, background)
@@ -74,9 +76,11 @@ def fit_event(
             row = rows[track]
             centre = x, y = tracks[row, 0], tracks[row, 1]
             own = first, last = starts[row], starts[row + 1]
-            free = frees_centres(constants)
-            count = list_blocks(optics, grid, lookup, track) if free or not culls else 0
-            free = free and count <= MOST_BLOCKS
+            if frees and not done and last - first < group:
+                group = last - first
+                reveal_drawn(nominal, grid, hits, light)
+            count = list_blocks(optics, grid, lookup, track) if frees or not culls else 0
+            free = frees and count <= MOST_BLOCKS
             if culls and not free:
                 count = list_touched_blocks(
                     optics, grid, lookup, boxes, track, centre, table, own, FINE if done else ROUGH

@@ -3,6 +3,9 @@
 The first pass scores each ring against a smooth background of all hits, and draws the likely
 rings. Each later pass scores it against the other tracks' drawn light and the background that is
 left. A pass reads only what the pass before drew, so the order of the tracks does not matter.
+
+With free centres, a slow track would move onto a neighbour's ring and draw it a second time. So the
+first pass then takes the tracks in groups, and each sees the light of those with more rings.
 """
 
 from typing import NamedTuple
@@ -94,6 +97,14 @@ def begin_pass(
             density = at_least(load(light.background, block), faintest(optics))
             store(light.seen, block, 1.0 / density)
         store(light.drawn, block, 0.0)
+
+
+@step_kernel
+def reveal_drawn(optics: Optics, grid: Grid, hits: SortedHits, light: Light) -> None:
+    """Let the rest of the first pass see the light that it has drawn so far."""
+    for block in range(np.int64(hits.starts[grid.cells]) // WIDTH):
+        density = load(light.background, block) + load(light.drawn, block)
+        store(light.seen, block, 1.0 / at_least(density, faintest(optics)))
 
 
 @inner_kernel

@@ -11,6 +11,7 @@ from ringserve.detectors.rich1.geometry import MASSES, PION, Optics
 from ringserve.jit.vectors import (
     WIDTH,
     Vec16,
+    at_least,
     inner_kernel,
     lane_numbers,
     log,
@@ -36,6 +37,7 @@ _OUTLIERS = 0.02
 # The scan tries each species as the commonest, with this weight against 1 for each of the others.
 _COMMONEST = 8.0
 # With no other evidence, pions are taken as the commonest, by this much in ln L for the event.
+# That is no evidence of a drift: a beam of kaons at one momentum looks like pions in a thinner gas.
 _PION_BONUS = 1.5
 # A constant that has moved must gain this much in ln L to be half believed.
 _DOUBT = 3.0
@@ -118,7 +120,7 @@ def _scan_index(optics: Optics, rings: Numbers, lanes: Floats, mix: Floats) -> t
 
     A step from 1 would not do: denser gas makes pions look like muons, which is a local optimum.
     """
-    best = unmoved = -math.inf
+    best = moved = unmoved = -math.inf
     ratio, commonest = 1.0, PION
     for block in range(_SCAN_BLOCKS):
         first = (block - _SCAN_BLOCKS // 2) * WIDTH
@@ -126,20 +128,24 @@ def _scan_index(optics: Optics, rings: Numbers, lanes: Floats, mix: Floats) -> t
         e = mu = pi = kaon = proton = moves * moves * (-0.5 / _INDEX_DRIFT**2)
         for ring in range(len(rings)):
             b0, b1, b2, b3, b4 = _matches(optics, rings[ring], moves)
-            rest = (b0 + b1 + b2 + b3 + b4 + _OUTLIERS * len(MASSES)) * (1 / (_COMMONEST - 1))
+            # Not their sum, which would favour an index at which several species' rings coincide.
+            closest = at_least(at_least(at_least(b0, b1), at_least(b2, b3)), b4)
+            rest = (closest + _OUTLIERS * len(MASSES)) * (1 / (_COMMONEST - 1))
             e, mu, pi = e + log(rest + b0), mu + log(rest + b1), pi + log(rest + b2)
             kaon, proton = kaon + log(rest + b3), proton + log(rest + b4)
-        for species, scores in enumerate((e, mu, pi + _PION_BONUS, kaon, proton)):
+        for species, scores in enumerate((e, mu, pi, kaon, proton)):
             store(lanes, 0, scores)
+            bonus = _PION_BONUS * (species == PION)
             for lane in range(WIDTH):
                 score = lanes[lane]
-                if score > best:
-                    best, ratio, commonest = score, 1 + (first + lane) * _SCAN_STEP, species
+                if score + bonus > best:
+                    best, moved = score + bonus, score
+                    ratio, commonest = 1 + (first + lane) * _SCAN_STEP, species
                 if first + lane == 0:
                     unmoved = max(unmoved, score)
     for species in range(len(MASSES)):
         mix[species] = _COMMONEST if species == commonest else 1.0
-    return ratio, best - unmoved
+    return ratio, moved - unmoved
 
 
 @inner_kernel

@@ -84,7 +84,8 @@ def score_track(
         move_view(hits, view, count, centre)
     for index in range(np.uint64(own[0]), np.uint64(own[1])):
         if merged:
-            logs = _weighted_logs(hits.photons, view, count, table, index, fine)
+            shape = parabola(table, index, FINE if fine else ROUGH)
+            logs = _weighted_logs(hits.photons, view, count, shape, fine)
         elif fine:
             logs = _logs(view, count, parabola(table, index, FINE), np.bool_(True))
         else:
@@ -143,10 +144,10 @@ def _logs(view: View, count: int, shape: Parabola, fine: bool | np.bool_) -> Vec
 
 @inner_kernel
 def _weighted_logs(
-    photons: Floats, view: View, count: int, table: Floats, index: np.uint64, fine: bool | np.bool_
+    photons: Floats, view: View, count: int, shape: Parabola, fine: bool | np.bool_
 ) -> Vec16:
     """As `_logs`, where a slot may stand for several hits."""
-    shape, logs = parabola(table, index, FINE if fine else ROUGH), full(0.0)
+    logs = full(0.0)
     for near in range(count):
         logs += load(photons, view.blocks[np.uint64(near)]) * log(_factor(view, near, shape, fine))
     return logs
