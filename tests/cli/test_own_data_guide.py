@@ -1,4 +1,4 @@
-"""Follow the two guides to the letter, but with few events and little training."""
+"""Follow the guides to the letter, but with few events and little training."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 from string import Template
 
 import numpy as np
+import pytest
 import uproot
 import yolo_author
 
@@ -23,7 +24,7 @@ SMALLER = {
 }
 
 
-def follow(page, serve, **names):
+def follow(page, serve, options=SMALLER, **names):
     """Run a page's blocks in order, and return its server's address."""
     variables, address = {}, None
     text = (DOCS / page).read_text("utf-8")
@@ -42,7 +43,7 @@ def follow(page, serve, **names):
                     address = serve(*words).address
                     continue
                 words = [address if word == "localhost:8001" else word for word in words]
-                smaller = SMALLER.get(command, {})
+                smaller = options.get(command, {})
                 words = [smaller.get(before, word) for before, word in pairwise(["", *words])]
                 more = [x for pair in smaller.items() if pair[0] not in words for x in pair]
                 assert main([command, *words, *more]) == 0, line
@@ -69,3 +70,17 @@ def test_an_author_who_follows_the_guide_gets_their_own_answers(tmp_path, monkey
     expected, good = yolo_author.predict(*fresh), reply.status == 0
     assert good.sum() > 50 and expected[good].std(axis=0).min() > 0.02
     np.testing.assert_allclose(reply.probabilities[good], expected[good], atol=1e-5)
+
+
+def test_the_guide_leads_from_a_drifting_run_to_calibrated_models(tmp_path, monkeypatch, serve):
+    monkeypatch.chdir(tmp_path)
+    address = follow("calibration.md", serve, {"simulate": {"--events": "100"}})
+    event = simulate(1, 0)
+    with Client(address) as client:
+        reply = client.identify("rich1", hits=event["hits"], tracks=event["tracks"])
+    assert reply.model.version == 2
+    for version, index in (("rich1/2", 1.001358), ("pfrich/1", 1.0385)):
+        manifest = json.loads(Path("models", version, "manifest.json").read_text())
+        fitted = manifest["provenance"]["calibration"]["constants"]["refractive_index"]
+        assert fitted["value"] - 1 == pytest.approx(index - 1, rel=0.01)
+    assert Path("models/meg2/1").is_dir()
