@@ -55,7 +55,7 @@ def our_calls(model: PfrichPipeline, client: Client, requests: list[Arrays]) -> 
 
 def many_tracks(model: PfrichPipeline, client: Client, request: Arrays, seconds: float) -> None:
     tracks, events = len(request["tracks"]), len(request["track_counts"])
-    images = model.features(**request).images.dense(
+    images = model.features(fit_start_time=False, **request).images.dense(
         np.arange(tracks), model.settings.image.image_size
     )
     dense = dense_calls(model, images)

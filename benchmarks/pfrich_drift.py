@@ -8,6 +8,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +70,8 @@ def flagged(client: Client) -> list[tuple[object, ...]]:
             {"hits": hits[:, [1, 0, 2]]},
             {"hits": np.roll(hits, counts[-1], axis=0), "hit_counts": np.roll(counts, 1)},
         ]
-        replies = (client.run("pfrich_likelihood", **sound | change) for change in changes)
+        requests: list[dict[str, Any]] = [sound | change for change in changes]
+        replies = (client.run("pfrich_likelihood", **request) for request in requests)
         rates = (100 * np.mean(each["status"] == Status.MISMATCHED_LIGHT) for each in replies)
         rows.append((f"{particles} particle(s) an event", *rates))
     return rows

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from ringserve.batch import Floats, Ints, read_only
 from ringserve.detectors.meg2.crowding import CostTerms
@@ -132,14 +132,14 @@ def _folded(layers: Iterator[Affine], encoders: int, decoders: int) -> Weights:
         attention(tile_norm)
         feed()
     head = packed(*_then(next(layers), next(layers)))
-    matrices = tile_entry, hit_entry, hit_exit, attentions, entries, exits, head
+    stacks = np.array(attentions), np.array(entries), np.array(exits)
+    matrices = tile_entry, hit_entry, hit_exit, *stacks, head
     return Weights._make([*map(_on_cache_lines, matrices), encoders])
 
 
-def _on_cache_lines(matrices: ArrayLike) -> Floats:
-    given = np.asarray(matrices, np.float32)
-    copy = aligned(given.size // WIDTH).reshape(given.shape)
-    copy[...] = given
+def _on_cache_lines(matrices: Floats) -> Floats:
+    copy = aligned(matrices.size // WIDTH).reshape(matrices.shape)
+    copy[...] = matrices
     return copy
 
 

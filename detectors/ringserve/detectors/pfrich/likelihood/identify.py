@@ -22,7 +22,8 @@ def identify_events(
 
     `strays` and `chance` are for `allow_for_overlaps`, and `floor` for `fill_probabilities`.
     """
-    found = reconstruct_events(fields, efficiency, events, np.int64(EMBEDDING))
+    # A literal width would make numba compile the reconstruction once more.
+    found = reconstruct_events(fields, efficiency, events, int(np.int64(EMBEDDING)))
     status, table, _, angles, rings, start_times, clean_hits = found
     posteriors = np.empty((len(status), len(MASSES)), np.float32)
     species = np.empty(len(MASSES), np.int64)

@@ -121,7 +121,7 @@ def write_model(
     def check(pipeline: Pipeline) -> None:
         assert isinstance(pipeline, PfrichPipeline)
         # Stage by stage, since a last-digit change in an embedding may rightly change a leaf.
-        status, table, images = pipeline.features(**events)
+        status, table, images = pipeline.features(fit_start_time=False, **events)
         good = np.flatnonzero(status == GOOD)
         embeddings = source.embed(images.dense(good, model.image.image_size))
         served = table[good, EMBEDDING : EMBEDDING + embeddings.shape[1]]

@@ -149,7 +149,7 @@ def _trial(folder: Path, settings: Settings) -> str:
         merit.accuracy(merit.confusion(scores[:, pipeline.species], truth))
         for scores in (
             pipeline.run(**inputs)["probabilities"],
-            pipeline.features(**inputs).posteriors(),
+            pipeline.features(fit_start_time=False, **inputs).posteriors(),
         )
     )
     text = f"Accuracy on {whose} tracks: {trees:.0%}; likelihood: {likelihood:.0%}"
