@@ -92,9 +92,22 @@ def refusal(method, message):
 
 @pytest.mark.parametrize("cause", MALFORMED | ABSENT)
 def test_a_bad_request_is_told_why(stub, cause):
+    stub.ModelInfer(request())  # The server remembers its form, which some bad ones share.
     code, text = refusal(stub.ModelInfer, (MALFORMED | ABSENT)[cause])
     assert cause in text
     assert code == (INVALID if cause in MALFORMED else NOT_FOUND)
+
+
+def test_requests_of_one_form_keep_their_own_numbers_ids_and_conditions(stub, client, tensors):
+    for number, (momentum, light) in enumerate([(20, 1.0), (40, 1.0), (40, 0.2), (20, 0.2)]):
+        tracks = np.array([[0, 150, momentum]], np.float32)
+        parameters = {"conditions.light": {"double_param": light}}
+        message = request(raw_input_contents=[RAW[0], tracks.tobytes()], parameters=parameters)
+        message.id = str(number)
+        reply = stub.ModelInfer(message)
+        assert reply.id == str(number)
+        expected = client.run("rich1", **EVENT | {"tracks": tracks}, conditions={"light": light})
+        tensors.assert_same(reply, expected)
 
 
 def test_a_stream_reports_each_error_and_stays_open(stub, client, tensors):

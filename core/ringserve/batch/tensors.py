@@ -12,6 +12,7 @@ from ringserve.batch.errors import InvalidArgumentError
 from ringserve.batch.jagged import Ragged
 from ringserve.batch.limits import Limits
 from ringserve.batch.ragged import Arrays, Batch, Ints, read_only
+from ringserve.batch.shapes import DTYPES
 from ringserve.batch.signature import Tensor, Tensors
 
 
@@ -27,8 +28,10 @@ def tensor_batch(tensors: Tensors, given: Mapping[str, Any], limits: Limits) -> 
         raise InvalidArgumentError("a plain ONNX model takes no conditions")
     group: Hashable
     if tensors.independent_rows:
-        rows = _common_rows(arrays, max(limits.events, tensors.max_batch_size))
-        group = tuple([array.shape[1:] for array in arrays.values()])
+        shapes = tuple([array.shape for array in arrays.values()])
+        rows, group = _rows_and_rest(shapes)
+        if not (1 <= rows <= limits.events or 1 <= rows <= tensors.max_batch_size):
+            raise _rows_error(arrays, rows, max(limits.events, tensors.max_batch_size))
     else:
         rows, group = 1, object()
         arrays = {name: array[np.newaxis] for name, array in arrays.items()}
@@ -41,16 +44,18 @@ def _each_row(rows: int) -> tuple[Ints, NDArray[np.float64]]:
     return read_only(np.ones(rows, np.int64)), np.empty((rows, 0))
 
 
-def _common_rows(arrays: Arrays, most: int) -> int:
-    rows, *others = map(len, arrays.values())
-    if others.count(rows) != len(others):
-        sizes = ", ".join(f"{name} has {len(array):,}" for name, array in arrays.items())
-        raise InvalidArgumentError(
-            f"the inputs differ in their rows ({sizes}); send as many of each"
-        )
-    if not 1 <= rows <= most:
-        raise InvalidArgumentError(f"the request has {rows:,} rows; send from 1 to {most:,}")
-    return rows
+@lru_cache(maxsize=4096)
+def _rows_and_rest(shapes: tuple[tuple[int, ...], ...]) -> tuple[int, Hashable]:
+    """The length of the first axis, or -1 if the arrays differ in it, and their other axes."""
+    lengths = {shape[0] for shape in shapes}
+    return lengths.pop() if len(lengths) == 1 else -1, tuple(shape[1:] for shape in shapes)
+
+
+def _rows_error(arrays: Arrays, rows: int, most: int) -> InvalidArgumentError:
+    if rows >= 0:
+        return InvalidArgumentError(f"the request has {rows:,} rows; send from 1 to {most:,}")
+    sizes = ", ".join(f"{name} has {len(array):,}" for name, array in arrays.items())
+    return InvalidArgumentError(f"the inputs differ in their rows ({sizes}); send as many of each")
 
 
 @lru_cache(maxsize=4096)
@@ -61,6 +66,9 @@ def _fits(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
 
 
 def _array(spec: Tensor, value: Any) -> NDArray[Any]:
+    usual = type(value) is np.ndarray and value.dtype is DTYPES.get(spec.dtype)
+    if usual and _fits(value.shape, spec.shape):
+        return value  # type: ignore[no-any-return]
     if value is None:
         raise InvalidArgumentError(f"{spec.name} is missing; send {spec.dtype} {list(spec.shape)}")
     if type(value) is Ragged:

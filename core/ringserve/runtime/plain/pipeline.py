@@ -4,7 +4,7 @@ import hashlib
 import timeit
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -77,10 +77,10 @@ class PlainPipeline(Pipeline):
         return self._sample
 
     def cost(self, batch: Batch) -> NDArray[np.float64]:
-        elements = sum([array.size for array in batch.arrays.values()])
-        costs = np.empty(batch.events)
-        costs.fill(self._element_cost * max(elements / batch.events, 1.0))
-        return costs
+        elements = 0
+        for array in batch.arrays.values():
+            elements += array.size
+        return _equal_costs(batch.events, elements, self._element_cost)
 
     def answer(self, batch: Batch, trace: Trace) -> Arrays:
         return self.compute(batch, trace)
@@ -130,6 +130,11 @@ class PlainPipeline(Pipeline):
                 self._element_cost = microseconds / max(sum(x.size for x in feeds.values()), 1)
                 return feeds, microseconds
         return None, 0.0
+
+
+@lru_cache(maxsize=256)
+def _equal_costs(rows: int, elements: int, element_cost: float) -> NDArray[np.float64]:
+    return np.broadcast_to(element_cost * max(elements / rows, 1.0), rows)
 
 
 def _verify(bundle: Bundle, checksums: dict[str, str]) -> None:

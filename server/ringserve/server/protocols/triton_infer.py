@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
+
+import numpy as np
 
 from ringserve.batch import InvalidArgumentError, RingserveError, Signature, quoted
 from ringserve.server.answer import Answer, Asked
@@ -15,6 +18,7 @@ from ringserve.triton import inference_pb2 as pb
 from ringserve.triton.config import DATATYPES, float_copies
 
 _LONGEST_ID = 8192
+_MOST_FORMS, _LONGEST_DESCRIPTION = 1024, 1024
 _CONDITION = "conditions."
 _Reply = pb.ModelInferResponse
 _FINAL = _Reply(
@@ -22,8 +26,33 @@ _FINAL = _Reply(
 ).SerializeToString()
 
 
+@dataclass(slots=True)
+class _Form:
+    """A request but for its id and numbers. Callers repeat a few, which are slow to read."""
+
+    signature: Signature
+    """Kept so that its id is never another's."""
+    layouts: list[tuple[str, tuple[int, ...], np.dtype[Any], int]]
+    options: dict[str, Any]
+    wanted: list[str]
+
+    def filled(self, raw: list[bytes]) -> dict[str, Any] | None:
+        """The model's arguments, if the contents fit."""
+        if len(raw) != len(self.layouts):
+            return None
+        given = self.options.copy()
+        for index, (name, shape, dtype, nbytes) in enumerate(self.layouts):
+            if len(raw[index]) != nbytes:
+                return None
+            given[name] = np.ndarray(shape, dtype, raw[index])
+        return given
+
+
 class TritonCodec:
     request_type = pb.ModelInferRequest
+
+    def __init__(self) -> None:
+        self._forms: dict[tuple[int, bytes], _Form] = {}
 
     def target(self, request: pb.ModelInferRequest) -> tuple[str, int, int, int]:
         timeout_us = priority = 0
@@ -36,25 +65,19 @@ class TritonCodec:
     ) -> tuple[dict[str, Any], Asked]:
         if len(request_id := request.id) > _LONGEST_ID:
             raise InvalidArgumentError(f"the id is too long; send at most {_LONGEST_ID} characters")
-        given: dict[str, Any] = read_inputs(request, signature)
+        raw = request.raw_input_contents[:]
+        key = id(signature), _description(request, request_id) if raw else b""
+        if (form := self._forms.get(key)) and (given := form.filled(raw)):
+            return given, Asked(request_id, form.wanted)
+        arrays = read_inputs(request.inputs, raw, signature)
         wanted = read_outputs(request.outputs, signature)
-        for detail in signature.details if wanted else ():
-            if detail.name in wanted:
-                given["details"] = True
-        if parameters := request.parameters:
-            for spec in signature.inputs:
-                if spec.shareable and spec.share_flag in parameters:
-                    given[spec.share_flag] = value_of(parameters[spec.share_flag])
-            for option in signature.options:
-                if option.name in parameters:
-                    given[option.name] = _number(value_of(parameters[option.name]))
-            if not signature.tensors:
-                given["conditions"] = {
-                    name.removeprefix(_CONDITION): _number(value_of(parameters[name]))
-                    for name in parameters
-                    if name.startswith(_CONDITION)
-                }
-        return given, Asked(request_id, wanted)
+        options = _options(request.parameters, wanted, signature)
+        if 0 < len(key[1]) <= _LONGEST_DESCRIPTION:
+            if len(self._forms) >= _MOST_FORMS:
+                self._forms.clear()
+            layouts = [(name, a.shape, a.dtype, a.nbytes) for name, a in arrays.items()]
+            self._forms[key] = _Form(signature, layouts, options, wanted)
+        return arrays | options, Asked(request_id, wanted)
 
     def reply(self, asked: Asked, model: Model, answer: Answer) -> bytes:
         if (fixed := model.reply_heads.get(self)) is None:
@@ -91,6 +114,40 @@ class TritonCodec:
         reply.parameters["error_code"].string_param = error.code
         failure = pb.ModelStreamInferResponse(error_message=text).SerializeToString()
         return failure + self.stream_reply(reply.SerializeToString())
+
+
+def _description(request: pb.ModelInferRequest, request_id: str) -> bytes:
+    """``request`` encoded with no id and no raw contents. It loses the contents."""
+    request.ClearField("raw_input_contents")
+    request.id = ""
+    description = request.SerializeToString()
+    request.id = request_id
+    return description
+
+
+def _options(
+    parameters: Mapping[str, pb.InferParameter], wanted: list[str], signature: Signature
+) -> dict[str, Any]:
+    """The model's arguments that are no arrays."""
+    given: dict[str, Any] = {}
+    for detail in signature.details if wanted else ():
+        if detail.name in wanted:
+            given["details"] = True
+    if not parameters:
+        return given
+    for spec in signature.inputs:
+        if spec.shareable and spec.share_flag in parameters:
+            given[spec.share_flag] = value_of(parameters[spec.share_flag])
+    for option in signature.options:
+        if option.name in parameters:
+            given[option.name] = _number(parameters[option.name])
+    if signature.inputs:
+        given["conditions"] = {
+            name.removeprefix(_CONDITION): _number(parameters[name])
+            for name in parameters
+            if name.startswith(_CONDITION)
+        }
+    return given
 
 
 def _whole(parameters: Mapping[str, pb.InferParameter], name: str) -> int:

@@ -36,9 +36,8 @@ def value_of(parameter: pb.InferParameter) -> Any:
     return getattr(parameter, choice) if choice else None
 
 
-def read_inputs(request: pb.ModelInferRequest, signature: Signature) -> Arrays:
+def read_inputs(tensors: Sequence[_Input], raw: list[bytes], signature: Signature) -> Arrays:
     """Each input's numbers, by name."""
-    tensors, raw = request.inputs, request.raw_input_contents
     count = len(tensors)
     if len(raw) != count:
         # An input in shared memory is one that comes without raw contents.

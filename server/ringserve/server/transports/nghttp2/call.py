@@ -109,8 +109,11 @@ class Http2Call(Call):
             return
         connection, prefix = self._connection, framing.prefix(message)
         headers, self._responded = () if self._responded else framing.RESPONSE_HEADERS, True
-        connection.send(self._stream, headers, prefix)
-        connection.send(self._stream, body=message)
+        if len(message) > LARGE_BYTES:
+            connection.send(self._stream, headers, prefix)
+            connection.send(self._stream, body=message)
+        else:
+            connection.send(self._stream, headers, prefix + message)
         self._sent += len(prefix) + len(message)
         self._reply_ends.append(self._sent)
         if self._streaming:
