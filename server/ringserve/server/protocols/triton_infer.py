@@ -140,10 +140,10 @@ def _options(
             given[spec.share_flag] = value_of(parameters[spec.share_flag])
     for option in signature.options:
         if option.name in parameters:
-            given[option.name] = _number(parameters[option.name])
-    if signature.inputs:
+            given[option.name] = _number(value_of(parameters[option.name]))
+    if not signature.tensors:
         given["conditions"] = {
-            name.removeprefix(_CONDITION): _number(parameters[name])
+            name.removeprefix(_CONDITION): _number(value_of(parameters[name]))
             for name in parameters
             if name.startswith(_CONDITION)
         }
