@@ -84,13 +84,17 @@ def test_a_lone_track_needs_only_the_hits_within_its_reach(model):
 @pytest.mark.parametrize("model", MODELS)
 def test_the_other_tracks_of_an_event_sharpen_a_fast_tracks_answer(model):
     species, momenta = [PION, KAON] * 600, np.linspace(60, 100, 1200)
-    events, rows = add_rings(simulate(100, 26, Settings(tracked_fraction=1)), species, momenta, 0)
+    # Two an event. Many more would be most of the rings that the event calibrates itself on.
+    events, rows = add_rings(simulate(600, 26, Settings(tracked_fraction=1)), species, momenta, 0)
+    rows = np.sort(rows)
+    added = events | {"tracks": events["tracks"][rows], "track_counts": np.full(600, 2)}
 
-    def surprise(sample):
-        pair = answer(model, sample)[rows][:, [PION, KAON]]
-        return -np.log(pair[np.arange(1200), np.arange(1200) % 2] / pair.sum(axis=1)).mean()
+    def surprise(probabilities):
+        pions, kaons = probabilities[:, PION], probabilities[:, KAON]
+        return -np.log(np.where(events["pdg"][rows] == 321, kaons, pions) / (pions + kaons)).mean()
 
-    assert surprise(events) < 0.9 * surprise(split_into_rings(events, Detector()))
+    alone = surprise(answer(model, split_into_rings(added, Detector())))
+    assert surprise(answer(model, events)[rows]) < 0.9 * alone
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -20,6 +20,8 @@ _NEIGHBOURHOOD = 5
 # At least this share of the tracks that gave no light are taken to have sent a pion's.
 _HIDDEN_PIONS = 0.3
 _KNOWN_PHOTONS = 3.0
+# Neighbouring cells that miss this many photons between them are surely dead.
+_DARK_PATCH = 36.0
 # A map is kept if this share of the light falls where the efficiency is off by both margins.
 _AFFECTED, _SIGMAS, _DEVIATION = 5e-4, 5.0, 0.15
 
@@ -63,11 +65,12 @@ def measure_map(
     expected, due = expected * level, (expected + hidden) * level
     # No cell can have seen more photons than it has hits, which finds dead ones with little light.
     dark = (hits + 1 + 2 * np.sqrt(hits)) < due / 3
-    dark |= (hits == 0) & (_around(due * (hits == 0), 3) > 12 * _KNOWN_PHOTONS) & (due > 1)
+    dark |= (hits == 0) & (_around(due * (hits == 0), 3) > _DARK_PATCH) & (due > 1)
     around = _pulled(_around(seen * ~dark), _around(expected * ~dark), 1.0)
     efficiency = np.where(dark, hits / np.maximum(due, 1), _pulled(seen, expected, around))
 
-    faulty = dark | _deviates(seen, expected, variance)
+    # In a small sample a lone cell can be dark by chance, which is no reason for a map.
+    faulty = dark & (_around(due * dark, 3) > _DARK_PATCH) | _deviates(seen, expected, variance)
     faulty |= _deviates(_around(seen), _around(expected), 2 * _around(variance))
     uniform = bool(due[faulty].sum() < _AFFECTED * due.sum())
     known = dark | (due > _KNOWN_PHOTONS)
