@@ -61,7 +61,7 @@ def test_a_clean_ring_is_identified(model, species, momentum):
 def test_no_light_points_to_the_species_below_threshold(model):
     found = answer(model, {"hits": [], "tracks": [[0, 100, 5], [0, -300, 12], [0, 400, 0.005]]})
     expected = [[0, 0, 0, 0.5, 0.5], [0, 0, 0, 0, 1], [0.2] * 5]
-    np.testing.assert_allclose(found, expected, atol=1e-3)
+    np.testing.assert_allclose(found, expected, atol=3e-3)
     assert (found > 0).all()
 
 

@@ -20,7 +20,7 @@ class Settings:
 
     self_calibration: bool = setting(True, "Let each event fit its own constants")
     flag_mismatch: bool = setting(True, "Give status 4 where the light does not match the tracks")
-    tail_power: int = setting(3, "Odds fall as this power of a large deficit in ln L; 0 for exp")
+    tail_power: int = setting(2, "Odds fall as this power of a large deficit in ln L; 0 for exp")
     fitting: Fitting = field(default_factory=Fitting)
     detector: Detector = field(default_factory=Detector)
 
