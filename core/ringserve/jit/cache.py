@@ -6,7 +6,6 @@ went into it, and its contents begin with their checksum.
 """
 
 import hashlib
-import pickle
 import sys
 import uuid
 from collections.abc import Callable
@@ -19,9 +18,10 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-from numba.core import caching, compiler, config, serialize
+from numba.core import caching, config, serialize
 
 from ringserve.jit.folders import readable_folders, writable_folder
+from ringserve.jit.linking import pack, unpack
 
 SUFFIX = ".kernel"
 
@@ -30,10 +30,7 @@ before_compiling: list[Callable[[Path], object]] = []
 after_compiling: list[Callable[[str], object]] = []
 """Each is given the name of every kernel that this process compiles."""
 
-_BUILDING_BLOCKS = [
-    Path(__file__).with_name(f"{name}.py")
-    for name in ("kernels", "matrices", "processor", "vectors")
-]
+_BUILDING_BLOCKS = sorted(Path(__file__).parent.glob("*.py"))
 _TOOLS = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -61,16 +58,16 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         target_context.refresh()
         name = self._file_name(sig)
-        found = self._read(name)
+        found = self._read(name, target_context)
         if found is None and before_compiling and self._writable:
             before_compiling.pop()(self._writable)
-            found = self._read(name)
-        return found and compiler.CompileResult._rebuild(target_context, *found)
+            found = self._read(name, target_context)
+        return found
 
     def save_overload(self, sig: Any, cres: Any) -> None:
         # Dynamic globals are addresses in this process.
         if self._writable and not cres.library.has_dynamic_globals:
-            payload = serialize.dumps(cres._reduce())
+            payload = pack(cres)
             checksum = hashlib.sha256(payload).digest()
             _write(self._writable / self._file_name(sig), checksum + payload)
         for notify in after_compiling:
@@ -85,14 +82,14 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
         digest = hashlib.sha256(made_from + serialize.dumps(closure)).hexdigest()[:32]
         return f"{function.__module__}.{function.__name__}-{digest}{SUFFIX}"
 
-    def _read(self, name: str) -> Any:
+    def _read(self, name: str, target_context: Any) -> Any:
         for folder in self._readable:
             # Missing, or naming a type of the caller's that has since moved.
             with suppress(OSError, ImportError, AttributeError):
                 contents = (folder / name).read_bytes()
                 checksum, payload = contents[:_CHECKSUM_BYTES], contents[_CHECKSUM_BYTES:]
                 if hashlib.sha256(payload).digest() == checksum:
-                    return pickle.loads(payload)
+                    return unpack(payload, target_context)
         return None
 
 

@@ -10,7 +10,7 @@ import fcntl
 import zlib
 from typing import Any
 
-from numba.core import config, errors, event, registry
+from numba.core import codegen, config, errors, event, registry
 
 _compile_alone = registry.CPUDispatcher.compile
 
@@ -21,6 +21,16 @@ def share_compiling(locks: int) -> None:
     member = _Member(locks)
     event.register("numba:run_pass", member)
     registry.CPUDispatcher.compile = lambda kernel, signature: member.compile(kernel, signature)
+    codegen.CPUCodeLibrary._optimize_functions = _optimize_definitions
+
+
+def _optimize_definitions(library: Any, module: Any) -> None:
+    """As numba does it, without the set of passes that it builds for every mere declaration."""
+    module.data_layout = library.codegen._data_layout
+    for function in module.functions:
+        if not function.is_declaration:
+            passes, builder = library.codegen._function_pass_manager()
+            passes.run(function, builder)
 
 
 class _DoneHelping(BaseException):
