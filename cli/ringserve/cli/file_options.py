@@ -79,7 +79,7 @@ def add_output_options(parser: argparse.ArgumentParser, or_folder: bool = False)
         required=True,
         metavar="FILE",
         help="a .root, .parquet or .npz file"
-        + or_folder * "; or a folder, for one output an input",
+        + or_folder * "; or a folder, to get one for each input",
     )
     parser.add_argument(
         "--overwrite",
