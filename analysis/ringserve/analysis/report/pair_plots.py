@@ -109,7 +109,7 @@ class PairPlots:
         lowest = min(
             np.nan_to_num(c.signal[c.background <= 2 * left].max(initial=0)) for c in curves
         )
-        leakiest = np.fmax.reduce([0.0, *(pair.misid_at_cut.value for pair in self.pairs.values())])
+        leakiest = np.fmax.reduce([p.misid_at_cut.value for p in self.pairs.values()], initial=0)
         logit_axis(axes, "x", left, np.clip((1 + leakiest) / 2, 0.9, 0.999))
         logit_axis(axes, "y", np.clip(1 - 2 * (1 - lowest), 0.05, 0.9), 1 - gap)
         for series, pair in enumerate(self.pairs.values()):
