@@ -32,8 +32,8 @@ def figures(address: str, model: str, events: int, seconds: float, seed: int) ->
 
     direct = in_turn([partial(pipeline.run, **request) for request in requests])
     (each_s,) = median_seconds({"in process": direct}, seconds / 2).values()
-    full = under(Load(8, seconds=seconds, warm_up=0.1))
-    idle = under(Load(1, seconds=seconds / 2, warm_up=0.05))
+    full = under(Load(8, seconds=max(seconds, 16 * each_s), warm_up=0.1))
+    idle = under(Load(1, seconds=max(seconds / 2, 16 * each_s), warm_up=0.05))
     rate = 0.6 * full.in_time_per_s
     busy = under(Load(rate=rate, seconds=max(3 * seconds, 200 / rate), warm_up=0.1, seed=seed))
     if not (busy.p99_ms and idle.p50_ms):
