@@ -1,7 +1,7 @@
 """ringserve beside real Triton, on the same cores, in turn, on 127.0.0.1.
 
 The first run installs Triton and perf_analyzer under .cache/. It needs x86-64 Linux, ringserve's
-cpu, train and dev extras, and Python 3.12, the newest that this Triton's Python back end takes.
+cpu, train and dev extras, and a python3.12 on the PATH for Triton's Python back end.
 """
 
 import argparse
@@ -13,7 +13,7 @@ import uvloop
 from versus_triton import deployments, hosted, perceptron
 from versus_triton.contest import Contest, Row
 from versus_triton.deployed import same_weights
-from versus_triton.install import SERVES_PYTHON, VERSION, install
+from versus_triton.install import VERSION, install
 
 from ringserve.bench.table import table
 
@@ -58,8 +58,6 @@ def main() -> None:
     add("--client-cores", help="default: the first two, so that the client's work counts as well")
     parser.add_argument("--verbose", action="store_true", help="print the figure of every turn")
     args = parser.parse_args()
-    if not SERVES_PYTHON:
-        parser.error(f"run this with Python 3.12, the newest that Triton {VERSION} has a stub for")
 
     install()
     os.sched_setaffinity(0, args.client_cores)

@@ -4,19 +4,17 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
-import venv
+from functools import cache
 from pathlib import Path
 
 VERSION = "2.51"
-# The first holds the server and the second perf_analyzer. The server's Python stub needs NumPy 1.
+# The first holds the server and the second perf_analyzer.
 _WHEELS = ("nvidia-pytriton==0.7.0", f"tritonclient=={VERSION}.0")
-_STUB_WHEELS = ("numpy==1.26.4",)
-_PYTHON = sysconfig.get_python_version()
-SERVES_PYTHON = _PYTHON == "3.12"
-"""Whether the server has a stub for this Python. perf_analyzer works under any."""
+# The newest that the server's Python stub works with.
+_PYTHON, _NUMPY = "3.12", "numpy==1.26.4"
 
-ROOT = Path(__file__).resolve().parents[2] / ".cache" / f"triton-{VERSION}-python{_PYTHON}"
+_CHECKOUT = Path(__file__).resolve().parents[2]
+ROOT = _CHECKOUT / ".cache" / f"triton-{VERSION}"
 _PACKAGES = ROOT / "lib" / f"python{_PYTHON}" / "site-packages"
 _LIBRARIES = _PACKAGES / "nvidia_pytriton.libs"
 _SERVER = _PACKAGES / "pytriton" / "tritonserver"
@@ -27,33 +25,31 @@ PERF_ANALYZER = ROOT / "bin" / "perf_analyzer"
 
 
 def install() -> None:
-    """Download the wheels the first time, and give Triton's models this process's packages."""
-    link = _PACKAGES / "ringserve.pth"
-    if not link.exists():
-        _download()
-    # After its own NumPy come the very ringserve, numba and ONNX Runtime that we run.
-    link.write_text("\n".join(sys.path))
-
-
-def _download() -> None:
+    """Download the wheels the first time. Triton's models get this checkout's own ringserve."""
+    if (done := ROOT / "installed").exists():
+        return
+    if not (python := shutil.which(f"python{_PYTHON}")):
+        sys.exit(f"Triton {VERSION} needs python{_PYTHON} on the PATH")
     print(f"Installing Triton {VERSION} in {ROOT}", file=sys.stderr)
-    venv.create(ROOT, clear=True, symlinks=True, with_pip=True)
-    pip = [str(ROOT / "bin" / "python"), "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    wheels = _WHEELS + _STUB_WHEELS * SERVES_PYTHON
-    subprocess.run([*pip, "install", "--no-deps", "--no-compile", *wheels], check=True)
-    if SERVES_PYTHON:
-        stub = _SERVER / "python_backend_stubs" / _PYTHON / "triton_python_backend_stub"
-        shutil.copy(stub, BACKENDS / "python")
+    subprocess.run([python, "-m", "venv", "--clear", ROOT], check=True)
+    pip = [str(ROOT / "bin" / "python"), "-m", "pip", "install", "--quiet"]
+    subprocess.run([*pip, "--editable", f"{_CHECKOUT}[cpu]", _NUMPY], check=True)
+    subprocess.run([*pip, "--no-deps", *_WHEELS], check=True)
+    stub = _SERVER / "python_backend_stubs" / _PYTHON / "triton_python_backend_stub"
+    shutil.copy(stub, BACKENDS / "python")
     # perf_analyzer needs these two, which the server's wheel carries under other names.
     for pattern, name in (("libb64-*", "libb64.so.0d"), ("libcudart-*", "libcudart.so.12")):
         (_LIBRARIES / name).symlink_to(next(_LIBRARIES.glob(pattern)).name)
+    done.touch()
 
 
+@cache
 def environment() -> dict[str, str]:
     """The variables that both programs need."""
-    libraries = (sysconfig.get_config_var("LIBDIR"), _LIBRARIES)
+    ask = "import sysconfig; print(sysconfig.get_config_var('LIBDIR'))"
+    libpython = subprocess.check_output([ROOT / "bin" / "python", "-c", ask], text=True).strip()
     return os.environ | {
-        "LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries)),
+        "LD_LIBRARY_PATH": os.pathsep.join([libpython, str(_LIBRARIES)]),
         # The stub ignores PYTHONPATH, and takes the environment of the first python3 it finds.
         "PATH": os.pathsep.join([str(ROOT / "bin"), os.environ["PATH"]]),
         "ORT_DISABLE_TELEMETRY": "1",
