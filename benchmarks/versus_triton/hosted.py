@@ -21,6 +21,7 @@ from ringserve.server.launch import ServerProcess
 from versus_triton.analyzer import AnalyzerError, perf_analyzer
 from versus_triton.clients import Infer, triton_clients
 from versus_triton.contest import Call, Contest, Row, Trial, checked, closed_loop
+from versus_triton.install import compile_kernels
 from versus_triton.server import HostedModel, Triton, Tuning, triton_server
 
 _Analyze = Callable[[str, int, float], dict[str, str]]
@@ -146,6 +147,7 @@ def _servers(
     contest: Contest, pipeline: Pipeline, tunings: Sequence[Tuning]
 ) -> Iterator[tuple[str, Triton]]:
     """ringserve's address, and Triton."""
+    compile_kernels(MODEL)
     model = HostedModel(
         "pipeline",
         {spec.name: ("float32", (-1, len(spec.columns))) for spec in pipeline.signature.inputs},

@@ -26,8 +26,17 @@ PERF_ANALYZER = ROOT / "bin" / "perf_analyzer"
 
 def install() -> None:
     """Download the wheels the first time. Triton's models get this checkout's own ringserve."""
-    if (done := ROOT / "installed").exists():
-        return
+    if not (ROOT / "installed").exists():
+        _download()
+
+
+def compile_kernels(model: str) -> None:
+    """Or each of Triton's instances would compile them, all at once."""
+    program = f"from ringserve.runtime import load; load({model!r})"
+    subprocess.run([ROOT / "bin" / "python", "-c", program], check=True)
+
+
+def _download() -> None:
     if not (python := shutil.which(f"python{_PYTHON}")):
         sys.exit(f"Triton {VERSION} needs python{_PYTHON} on the PATH")
     print(f"Installing Triton {VERSION} in {ROOT}", file=sys.stderr)
@@ -40,7 +49,7 @@ def install() -> None:
     # perf_analyzer needs these two, which the server's wheel carries under other names.
     for pattern, name in (("libb64-*", "libb64.so.0d"), ("libcudart-*", "libcudart.so.12")):
         (_LIBRARIES / name).symlink_to(next(_LIBRARIES.glob(pattern)).name)
-    done.touch()
+    (ROOT / "installed").touch()
 
 
 @cache

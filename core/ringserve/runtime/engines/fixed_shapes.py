@@ -26,7 +26,7 @@ class FixedShapeEngine:
     """
 
     def __init__(self, open_backend: Callable[[], Backend], buckets: Sequence[Arrays]) -> None:
-        self._blanks = sorted(buckets, key=lambda blank: (_row_size(blank), _rows(blank)))
+        self._buckets = sorted(buckets, key=lambda bucket: (_row_size(bucket), _rows(bucket)))
         self._backend: list[Backend] = []
         self._replays: dict[int, Replay] = {}
         free_with(self, self._replays.clear, self._backend.clear)
@@ -36,16 +36,16 @@ class FixedShapeEngine:
         """Bind and run every shape now, and not at its first use."""
         # A job a shape, so that other models' requests get their turns during a reload.
         # The largest goes first, and the rest reuse its scratch memory.
-        shapes = range(len(self._blanks))[::-1]
+        shapes = range(len(self._buckets))[::-1]
         # All run before any is captured: ONNX Runtime moves some of its buffers as they grow.
         for shape in shapes:
             on_device(partial(self._bind, shape))
         for shape in shapes:
-            on_device(partial(self._replay, shape, self._blanks[shape]))
+            on_device(partial(self._replay, shape, self._buckets[shape]))
 
     def run(self, feeds: Arrays) -> Outputs:
         shapes, rows = self._narrowest(feeds), _rows(feeds)
-        most = _rows(self._blanks[shapes[-1]])
+        most = _rows(self._buckets[shapes[-1]])
         pieces = [
             self._run_piece(shapes, {name: feed[at : at + most] for name, feed in feeds.items()})
             for at in range(0, max(rows, 1), most)
@@ -56,7 +56,7 @@ class FixedShapeEngine:
 
     def _bind(self, shape: int) -> None:
         if shape not in self._replays:
-            self._replays[shape] = self._backend[0].bind(self._blanks[shape])
+            self._replays[shape] = self._backend[0].bind(self._buckets[shape])
 
     def _replay(self, shape: int, feeds: Arrays) -> Outputs:
         self._bind(shape)
@@ -64,17 +64,17 @@ class FixedShapeEngine:
 
     def _narrowest(self, feeds: Arrays) -> list[int]:
         """The shapes with the smallest rows that hold those of ``feeds``, fewest rows first."""
-        fitting = [shape for shape, blank in enumerate(self._blanks) if _fits(feeds, blank)]
+        fitting = [shape for shape, bucket in enumerate(self._buckets) if _fits(feeds, bucket)]
         if not fitting:
             given = ", ".join(f"{name} {list(feed.shape)}" for name, feed in feeds.items())
             raise InternalError(f"none of the network's fixed shapes holds {given}")
-        least = _row_size(self._blanks[fitting[0]])
-        return [shape for shape in fitting if _row_size(self._blanks[shape]) == least]
+        least = _row_size(self._buckets[fitting[0]])
+        return [shape for shape in fitting if _row_size(self._buckets[shape]) == least]
 
     def _run_piece(self, shapes: list[int], feeds: Arrays) -> Outputs:
         rows = _rows(feeds)
-        shape = next(shape for shape in shapes if _rows(self._blanks[shape]) >= rows)
-        padded = {name: _padded(feeds[name], zeros) for name, zeros in self._blanks[shape].items()}
+        shape = next(shape for shape in shapes if _rows(self._buckets[shape]) >= rows)
+        padded = {name: _padded(feeds[name], zeros) for name, zeros in self._buckets[shape].items()}
         return [output[:rows] for output in on_device(partial(self._replay, shape, padded))]
 
 
@@ -82,14 +82,14 @@ def _rows(feeds: Arrays) -> int:
     return len(next(iter(feeds.values())))
 
 
-def _row_size(blank: Arrays) -> int:
-    return sum(zeros.size for zeros in blank.values()) // _rows(blank)
+def _row_size(bucket: Arrays) -> int:
+    return sum(zeros.size for zeros in bucket.values()) // _rows(bucket)
 
 
-def _fits(feeds: Arrays, blank: Arrays) -> bool:
+def _fits(feeds: Arrays, bucket: Arrays) -> bool:
     return all(
         length <= room
-        for name, zeros in blank.items()
+        for name, zeros in bucket.items()
         for length, room in zip(feeds[name].shape[1:], zeros.shape[1:], strict=True)
     )
 

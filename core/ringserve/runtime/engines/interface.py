@@ -45,8 +45,8 @@ class Engine(Protocol):
 class Backend(Protocol):
     """One network on a device. On a GPU, only the device's thread may create, use or drop it."""
 
-    def bind(self, blank: Arrays) -> Replay:
-        """Set buffers aside for inputs like ``blank``. On a GPU, the result replays a graph."""
+    def bind(self, bucket: Arrays) -> Replay:
+        """Set buffers aside for inputs like ``bucket``. On a GPU, the result replays a graph."""
         ...
 
     def run(self, feeds: Arrays) -> Outputs:

@@ -64,10 +64,10 @@ class OrtBackend:
         self._memory = kind, int(index or 0)
         self._graphs = 0
 
-    def bind(self, blank: Arrays) -> Replay:
+    def bind(self, bucket: Arrays) -> Replay:
         session, binding = self._session, self._session.io_binding()
-        inputs = {name: self._buffer(zeros) for name, zeros in blank.items()}
-        outputs = [self._buffer(output) for output in self.run(blank)]
+        inputs = {name: self._buffer(zeros) for name, zeros in bucket.items()}
+        outputs = [self._buffer(output) for output in self.run(bucket)]
         for name, buffer in inputs.items():
             binding.bind_ortvalue_input(name, buffer)
         for name, buffer in zip(self._outputs, outputs, strict=True):
@@ -132,9 +132,9 @@ def find_gpu(worker: int) -> str:
     with redirect_stdout(io.StringIO()) as complaints:
         ort.preload_dlls()
     sigmoid = (Path(ort.__file__).parent / "datasets" / "sigmoid.onnx").read_bytes()
-    blank = {"x": np.zeros((3, 4, 5), np.float32)}
+    bucket = {"x": np.zeros((3, 4, 5), np.float32)}
     try:
-        OrtBackend(sigmoid, device, 1).bind(blank)(blank)
+        OrtBackend(sigmoid, device, 1).bind(bucket)(bucket)
     except Exception as error:
         cause = (complaints.getvalue() or str(error)).splitlines()[0]
         raise no_gpu(f"ONNX Runtime cannot run on {device}: {cause}") from error

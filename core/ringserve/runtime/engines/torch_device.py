@@ -45,8 +45,8 @@ class TorchBackend:
             # Replays never overlap and their outputs are copied at once, so they share scratch.
             self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
 
-    def bind(self, blank: Arrays) -> Replay:
-        inputs = {name: torch.tensor(zeros, device=self._device) for name, zeros in blank.items()}
+    def bind(self, bucket: Arrays) -> Replay:
+        inputs = {name: torch.tensor(zeros, device=self._device) for name, zeros in bucket.items()}
         forward = partial(self._forward, list(inputs.values()))
         launch = self._capture(forward) if self._device.type == "cuda" else forward
 

@@ -51,12 +51,12 @@ def in_kernel(program: Program, ring_cost: float, threads: int) -> Dispatch:
     pool = ThreadPoolExecutor(threads, "yolo")
 
     def run(images: Floats, bins: Ints, probabilities: Floats) -> None:
-        shares = min(threads, int(len(bins) * ring_cost / _WORTH_A_THREAD))
-        if shares < 2:
+        parts = min(threads, int(len(bins) * ring_cost / _WORTH_A_THREAD))
+        if parts < 2:
             classify(program, images, bins, probabilities)
         else:
-            parts = (np.array_split(each, shares) for each in (images, bins, probabilities))
-            list(pool.map(lambda *part: classify(program, *part), *parts))
+            pieces = (np.array_split(each, parts) for each in (images, bins, probabilities))
+            list(pool.map(lambda *part: classify(program, *part), *pieces))
 
     def dispatch(rings: Rings, imager: Imager, trace: Trace) -> Floats:
         probabilities = np.empty((len(rings.bins), len(SPECIES)), np.float32)

@@ -118,7 +118,7 @@ class YoloPipeline(Pipeline):
         offloads = self.offloads(0.0 if int8 else USUAL_RINGS * contents.ring_cost)
         if contents.fused is None:
             engines = [
-                self.device_engine(bin_file(index), self._ring_blanks(fixed))
+                self.device_engine(bin_file(index), self._ring_buckets(fixed))
                 if offloads
                 else self.engine(bin_file(index))
                 for index, fixed in enumerate(contents.fixed_batches)
@@ -138,6 +138,6 @@ class YoloPipeline(Pipeline):
         program = build_program(fused_layers(contents.fused), stacks, size)
         return dispatch.in_kernel(program, contents.ring_cost, self.placement.threads)
 
-    def _ring_blanks(self, fixed: int) -> list[Arrays]:
+    def _ring_buckets(self, fixed: int) -> list[Arrays]:
         sizes = (fixed,) if fixed else dispatch.DEVICE_RINGS
         return [{"images": self.imager.blank(rings)} for rings in sizes]
