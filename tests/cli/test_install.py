@@ -1,6 +1,5 @@
 """The package as a user installs it, outside the checkout."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -13,9 +12,7 @@ OLDEST = ("protobuf==4.25.*", "grpcio==1.63.*", "numpy==1.26.*")
 
 
 def run(*command, cwd, check=True):
-    # The suite's checked kernels would be compiled again for the new location, and more slowly.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")}
-    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
     assert not (check and done.returncode), done.stderr
     return done
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import threading
 
 import pytest
 
@@ -157,3 +158,30 @@ def test_the_forecast_includes_the_time_that_the_loop_spends_between_batches(job
     assert asyncio.run(run()).queue_s == pytest.approx(2e-3)
     assert 35 * costs.running.seconds == pytest.approx(1e-3, rel=0.01)
     assert 35 * costs.draining.seconds == pytest.approx(3e-3, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("calls", "each_s", "threads", "on_loop"),
+    [(1, 3e-4, 2, True), (20, 3e-4, 2, False), (20, 3e-4, 1, True), (100, 1e-4, 2, True)],
+)
+def test_a_backlog_leaves_the_loop_only_where_a_second_core_gains(
+    job, monkeypatch, calls, each_s, threads, on_loop
+):
+    ran_on, compute = set(), job.pipeline.compute
+
+    def noted(batch, trace):
+        ran_on.add(threading.current_thread())
+        return compute(batch, trace)
+
+    monkeypatch.setattr(job.pipeline, "compute", noted)
+    costs = CostModel(job(0, seconds=0).cost, each_s)
+    batcher = Batcher(job.pipeline, costs, ModelStats(), threads, clock=lambda: 0.0)
+
+    async def run():
+        answers = [asyncio.Future() for _ in range(calls)]
+        for answered in answers:
+            batcher.submit(job(0, seconds=0, done=answered.set_result))
+        await asyncio.gather(*answers)
+
+    asyncio.run(run())
+    assert (ran_on == {threading.current_thread()}) == on_loop

@@ -24,6 +24,8 @@ from ringserve.server.stats import ModelStats
 # Less work than this is not worth waking a thread for, nor passing the GIL around.
 _THREAD_S = 1e-3
 _LONGEST_ON_LOOP_S = 2e-3
+# A backlog of calls that each take the model this long goes faster with the loop free to read.
+_BACKLOG_CALL_S = 2e-4
 
 
 class Batcher:
@@ -98,8 +100,10 @@ class Batcher:
         """The loop must never wait for a device, which may be busy with another model."""
         # Not the present rate: work is slower on a thread, and would never find its way back.
         seconds = self.queue.cost * self._costs.at_load
-        cheap = seconds * min(self._threads, 2) < _THREAD_S * self.queue.depth
-        return cheap and not self._pipeline.offloaded
+        each_s = _THREAD_S / min(self._threads, 2)
+        if self._threads > 1 and seconds > _LONGEST_ON_LOOP_S:
+            each_s = _BACKLOG_CALL_S
+        return seconds < each_s * self.queue.depth and not self._pipeline.offloaded
 
     def _wake_threads(self) -> None:
         queue, wanted = self.queue, self.queue.depth
