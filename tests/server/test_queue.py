@@ -70,7 +70,7 @@ def test_a_newcomer_waits_for_the_turn_under_way_and_no_other(job):
         assert next_batch(queue) == [large]
         queue.running = [0.9e6]
         newcomer = job(small, seconds=0.9, caller="b")
-        assert queue.wait_s(newcomer.rank, newcomer.turn) == pytest.approx(0.9)
+        assert queue.wait_s(newcomer.rank, newcomer.turn) == pytest.approx(0.45)
         queue.admit(newcomer, now=0.0)
         assert next_batch(queue) == [small]
     # Nor does a caller who comes back at once shut the large request out.
@@ -92,8 +92,8 @@ def test_the_wait_counts_only_what_would_go_first(job):
     queue = queue_of(job(*range(100), seconds=0.9), job(1, priority=2, caller="b"))
     queue.running.append(0.5e6)
     waits = [queue.wait_s(job(1, priority=p).rank, ("c", False)) for p in (1, 2, 0)]
-    assert waits == pytest.approx([0.5, 0.6, 1.6], abs=1e-3)
-    assert queue.wait_s(job(1).rank, ("a", True)) == pytest.approx(90.6, abs=0.01)
+    assert waits == pytest.approx([0.25, 0.35, 1.35], abs=1e-3)
+    assert queue.wait_s(job(1).rank, ("a", True)) == pytest.approx(90.35, abs=0.01)
 
 
 @pytest.mark.parametrize(("deadline", "too_large"), [(0.9, False), (1.2, True)])
@@ -104,6 +104,14 @@ def test_a_request_needs_twice_its_wait_and_its_own_time(job, deadline, too_larg
     assert (type(error), error.too_large) == (DeadlineExceededError, too_large)
     queue.admit(job(3, seconds=0.3, deadline=1.31), now=0.0)
     assert batches(queue) == [[1, 3]]
+
+
+def test_an_urgent_call_that_has_time_for_the_whole_batch_under_way_is_not_refused(job):
+    queue = queue_of(job(*range(100), seconds=0.9))
+    next_batch(queue)
+    queue.running.append(0.9e6)
+    assert queue.admit(job(1, priority=1, caller="b", deadline=0.95), now=0.0)
+    assert not queue.admit(job(2, priority=1, caller="b", deadline=1.05), now=0.0)
 
 
 def test_an_idle_model_runs_what_it_expects_to_be_late_but_not_what_has_expired(job):

@@ -39,7 +39,8 @@ class Queue:
 
     def wait_s(self, rank: int, turn: Turn, cost: float = 0.0) -> float:
         """How long other work would hold up a job of ``cost`` that came now."""
-        ahead = sum(self.running) if len(self.running) >= self._threads else 0.0
+        # On average, a batch that is under way is half done.
+        ahead = sum(self.running) / 2 if len(self.running) >= self._threads else 0.0
         for other_rank, lines in self._ranks.items():
             if other_rank <= rank:
                 # Each other line of this rank gets as many turns as ours needs.
