@@ -82,7 +82,7 @@ def _warn_if_small(spec: Input, rows: NDArray[Any], unit: str) -> None:
     if unit not in _LEAST_REACH or not columns or len(rows) < _ENOUGH_HITS:
         return
     least, likely = _LEAST_REACH[unit]
-    if 0 < (reach := max(np.abs(rows[:, column]).max() for column in columns)) < least:
+    if 0 < (reach := np.max([np.abs(rows[:, column]).max() for column in columns])) < least:
         logging.getLogger(__name__).warning(
             f"warning: {spec.name} reach only {reach:.3g} {unit}; "
             f"pass --unit {likely} if the file is in {likely}, or --unit {unit} if this is meant"
